@@ -1,0 +1,193 @@
+"""The paper's distance, d(s, s') = |k(s) - k(s')| (its equation 1)."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from npalp_jax.arrays import (
+    AnyArray,
+    as_array,
+    as_float,
+    is_traced,
+    namespace,
+    pytree,
+    require_finite,
+    static,
+    subtract_then_cast,
+)
+from npalp_jax.errors import InputError
+
+NORMS = (1, 2, math.inf)
+# Up to this width each coordinate is its own term, which XLA vectorises far better than a short axis.
+MAX_UNROLLED_WIDTH = 64
+
+Coordinates = Sequence[jax.Array] | jax.Array
+
+
+@pytree
+class Metric:
+    """A map k from states to vectors, and the norm that measures their differences.
+
+    k(s) is `function(params, s)`, or else (s - center) times `weight`, with s flattened:
+    weight is None, a scale per coordinate [d], or a matrix [d, e]. `Metric()` is Euclidean.
+    """
+
+    center: AnyArray = None
+    weight: AnyArray = None
+    params: Any = None
+    function: Callable[[Any, jax.Array], jax.Array] | None = static(None)
+    norm: float = static(2)
+
+    @classmethod
+    def euclidean(cls, *, norm: float = 2) -> "Metric":
+        """Use the states as they are."""
+        return cls(norm=_checked_norm(norm))
+
+    @classmethod
+    def scaled(cls, scale: AnyArray, *, norm: float = 2) -> "Metric":
+        """Multiply each coordinate by its entry of `scale`."""
+        return cls(weight=as_float(as_array(scale, "scale")).reshape(-1), norm=_checked_norm(norm))
+
+    @classmethod
+    def linear(cls, matrix: AnyArray, *, norm: float = 2) -> "Metric":
+        """Use k(s) = s @ matrix, for a matrix of shape [d, e]."""
+        matrix = as_float(as_array(matrix, "matrix"))
+        if matrix.ndim != 2 or matrix.size == 0:
+            raise InputError(f"matrix must have shape (state columns, outputs), not {matrix.shape}")
+        return cls(weight=matrix, norm=_checked_norm(norm))
+
+    @classmethod
+    def from_function(
+        cls, function: Callable[[Any, jax.Array], jax.Array], params: Any = None, *, norm: float = 2
+    ) -> "Metric":
+        """Use k(s) = function(params, s), for a JAX function of one state."""
+        return cls(function=function, params=params, norm=_checked_norm(norm))
+
+    @classmethod
+    def standardized(cls, states: AnyArray, *, valid: AnyArray = None, norm: float = 2) -> "Metric":
+        """Give each coordinate unit variance over the valid rows. A constant one gets weight 0."""
+        mean, scale, _ = _standardize(states, valid)
+        return cls(center=as_float(mean), weight=as_float(scale), norm=_checked_norm(norm))
+
+    @classmethod
+    def pca(
+        cls, states: AnyArray, components: int = 1, *, valid: AnyArray = None, norm: float = 2
+    ) -> "Metric":
+        """Standardise, as the paper does, then keep the leading principal components."""
+        mean, scale, scores = _standardize(states, valid)
+        if not 1 <= components <= len(mean):
+            raise InputError(f"components must be from 1 to {len(mean)}, not {components}")
+        xp = namespace(scores)
+        with jax.default_matmul_precision("highest"):
+            axes = xp.linalg.eigh(scores.T @ scores)[1][:, ::-1][:, :components]
+        return cls(center=as_float(mean), weight=as_float(scale[:, None] * axes), norm=_checked_norm(norm))
+
+    def embed(self, states: AnyArray) -> jax.Array:
+        """Return k(s) for states [n, ...], as [n, e]."""
+        return self.embed_centered(self.centered(as_array(states, "states")))
+
+    def distance(self, states: AnyArray, others: AnyArray) -> jax.Array:
+        """Return the distance from each of n states to the same row of `others`."""
+        return distance(self.embed(states), self.embed(others), self.norm)
+
+    def centered(self, states: AnyArray) -> AnyArray:
+        """Subtract the centre from states [n, ...], before they lose digits to the working precision."""
+        width = math.prod(states.shape[1:])
+        for array in (self.center, self.weight):
+            if array is not None and np.shape(array)[:1] != (width,):
+                raise InputError(f"the metric's shape is {np.shape(array)}, but states have {width} columns")
+        if self.center is None:
+            return as_float(states)
+        return subtract_then_cast(states, self.center.reshape(states.shape[1:]))
+
+    def embed_centered(self, states: AnyArray) -> jax.Array:
+        # Lower precision, the default on GPUs and TPUs, would move points by more than their spacing.
+        with jax.default_matmul_precision("highest"):
+            if self.function is not None:
+                mapped = jax.vmap(functools.partial(self.function, self.params))(states)
+                return as_float(mapped.reshape(len(states), -1))
+            flat = jnp.reshape(states, (len(states), math.prod(states.shape[1:])))
+            if self.weight is None:
+                return flat
+            weight = as_float(self.weight)
+            return flat * weight[None] if weight.ndim == 1 else flat @ weight
+
+
+def checked_metric(metric: Metric, states: AnyArray, valid: AnyArray) -> Metric:
+    """Check a metric, and give it a centre if that changes no distance and saves digits of host data."""
+    if not isinstance(metric, Metric):
+        raise InputError(f"metric must be an npalp.Metric, not {type(metric).__name__}")
+    _checked_norm(metric.norm)
+    for leaf in jax.tree.leaves(metric):
+        if not is_traced(leaf):
+            require_finite(leaf, "a parameter of the metric")
+    if metric.function is not None or metric.center is not None or is_traced(states, valid):
+        return metric
+    return dataclasses.replace(metric, center=as_float(np.median(states[valid], axis=0).reshape(-1)))
+
+
+def coordinates(points: jax.Array) -> Coordinates:
+    """Put points [..., e] in the form that `separation` is fastest on."""
+    if points.shape[-1] > MAX_UNROLLED_WIDTH:
+        return points
+    return [points[..., axis] for axis in range(points.shape[-1])]
+
+
+def separation(first: Coordinates, second: Coordinates, norm: float) -> jax.Array:
+    """Return the norm of the difference, squared for the 2-norm.
+
+    It is taken from coordinate differences: expanding the square would lose three digits or more.
+    """
+    term = jnp.square if norm == 2 else jnp.abs
+    if isinstance(first, jax.Array):
+        return (jnp.max if norm == math.inf else jnp.sum)(term(first - second), axis=-1)
+    terms = [term(a - b) for a, b in zip(first, second, strict=True)]
+    return functools.reduce(jnp.maximum if norm == math.inf else jnp.add, terms)
+
+
+def distance(first: jax.Array, second: jax.Array, norm: float) -> jax.Array:
+    """Return the distance between embedded points [..., e]. Its derivative at zero distance is 0."""
+    apart = separation(coordinates(first), coordinates(second), norm)
+    touching = apart == 0
+    apart = jnp.where(touching, 1, apart)
+    return jnp.where(touching, 0, jnp.sqrt(apart) if norm == 2 else apart)
+
+
+def _checked_norm(norm: float) -> float:
+    if norm not in NORMS:
+        raise InputError(f"norm must be 1, 2 or math.inf, not {norm!r}")
+    return norm
+
+
+def _standardize(states: AnyArray, valid: AnyArray) -> tuple[AnyArray, AnyArray, AnyArray]:
+    """Return the mean [d], the inverse deviation [d], and standard scores [n, d] that are 0 on padding."""
+    states = as_array(states, "states")
+    if states.ndim == 0 or states.size == 0:
+        raise InputError(f"the data is empty: states have shape {states.shape}")
+    valid = np.ones(len(states), bool) if valid is None else as_array(valid, "valid")
+    if valid.size != len(states):
+        raise InputError(f"valid has shape {valid.shape}, but there are {len(states)} states")
+    xp = namespace(states, valid)
+    valid = xp.asarray(valid).astype(bool).reshape(-1, 1)
+    exact = not jnp.issubdtype(states.dtype, jnp.floating)
+    rounding = 0.0 if exact else float(jnp.finfo(states.dtype).eps)
+    states = xp.asarray(states).astype(float).reshape(len(states), -1)
+    if xp is np:
+        if not valid.any():
+            raise InputError("the data is empty: no row is valid")
+        require_finite(states, "state", valid)
+
+    count = valid.sum().astype(float)
+    mean = xp.where(valid, states, 0).sum(axis=0) / count
+    deviations = xp.where(valid, states - mean[None], 0)
+    spread = xp.where(valid, states, -np.inf).max(axis=0) - xp.where(valid, states, np.inf).min(axis=0)
+    constant = spread <= rounding * abs(mean)
+    variance = xp.where(constant, 1, (deviations**2).sum(axis=0) / count)
+    scale = xp.where(constant, 0, 1 / xp.sqrt(variance))
+    return mean, scale, deviations * scale[None]
