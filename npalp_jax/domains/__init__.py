@@ -1,0 +1,21 @@
+"""The paper's three domains, and ways to collect from and evaluate in them or in Gymnasium."""
+
+from npalp_jax.domains.bicycle import Bicycle
+from npalp_jax.domains.car_on_hill import CarOnHill
+from npalp_jax.domains.collection import Collection, collect
+from npalp_jax.domains.domain import Domain
+from npalp_jax.domains.evaluation import Evaluation, evaluate
+from npalp_jax.domains.gymnasium_env import evaluate_gymnasium
+from npalp_jax.domains.inverted_pendulum import InvertedPendulum
+
+__all__ = [
+    "Bicycle",
+    "CarOnHill",
+    "Collection",
+    "Domain",
+    "Evaluation",
+    "InvertedPendulum",
+    "collect",
+    "evaluate",
+    "evaluate_gymnasium",
+]

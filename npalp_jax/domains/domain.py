@@ -1,0 +1,66 @@
+"""What every domain provides."""
+
+import abc
+import math
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from npalp_jax.arrays import AnyArray, as_array, as_float
+from npalp_jax.errors import InputError
+from npalp_jax.metric import Metric
+from npalp_jax.transitions import Notes, Transitions
+
+Step = tuple[jax.Array, jax.Array, jax.Array]  # next state, reward, terminal
+
+
+class Domain(abc.ABC):
+    """Pure dynamics for one state at a time; `vmap` adds the batch. Subclasses are pytrees."""
+
+    notes: ClassVar[Notes] = Notes()
+    discount: ClassVar[float] = 0.98
+    lipschitz: ClassVar[float]  # goes with `metric`
+    training_steps: ClassVar[int]
+    evaluation_steps: ClassVar[int]
+    random_episode_length: ClassVar[tuple[float, float]]  # mean and deviation, which size a collection
+
+    @abc.abstractmethod
+    def step(self, key: jax.Array, state: AnyArray, action: AnyArray) -> Step:
+        """Return the true next state, the reward, and whether the episode ends. Never resets."""
+
+    @abc.abstractmethod
+    def start(self, key: jax.Array) -> jax.Array:
+        """Draw the first state of a training episode."""
+
+    @abc.abstractmethod
+    def random_action(self, key: jax.Array) -> jax.Array:
+        """Draw an action of the uniformly random training policy."""
+
+    def evaluation_start(self, key: jax.Array) -> jax.Array:
+        """Draw the first state of an evaluation episode."""
+        return self.start(key)
+
+    def metric(self, data: Transitions) -> Metric:
+        """Return the distance that the paper uses on this domain."""
+        return Metric.pca(data.state, components=1, valid=data.valid)
+
+
+def components(vector: AnyArray, size: int, name: str) -> list[jax.Array]:
+    """Split one state or action into its numbers."""
+    vector = as_float(as_array(vector, name))
+    if math.prod(vector.shape) != size:
+        raise InputError(f"one {name} has {size} numbers, not shape {vector.shape}; use jax.vmap for a batch")
+    return list(jnp.reshape(vector, size))
+
+
+def uniform_within(key: jax.Array, limit: AnyArray) -> jax.Array:
+    """Draw each entry from U[-limit, limit]."""
+    limit = jnp.asarray(limit, float)
+    return limit * jax.random.uniform(key, limit.shape, minval=-1, maxval=1)
+
+
+def noise(key: jax.Array, limit: AnyArray) -> AnyArray:
+    """Draw from U[-limit, limit], at no cost when the limit is a plain zero."""
+    return 0.0 if isinstance(limit, int | float | np.number) and limit == 0 else uniform_within(key, limit)

@@ -1,0 +1,74 @@
+"""Run a policy in a domain."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from npalp_jax.arrays import AnyArray, positive_count, pytree, varying_like
+from npalp_jax.domains.domain import Domain
+from npalp_jax.policy import Policy
+
+
+@pytree
+class Evaluation:
+    """One entry per episode. `capped` marks the episodes that the step cap ended."""
+
+    returns: AnyArray
+    discounted_returns: AnyArray
+    lengths: AnyArray
+    capped: AnyArray
+
+
+def evaluate(
+    domain: Domain,
+    policy: Policy | Callable[[jax.Array], jax.Array],
+    key: jax.Array,
+    episodes: int = 1,
+    *,
+    steps: int | None = None,
+) -> Evaluation:
+    """Run a policy, or a function from one state to an action, from the domain's evaluation starts.
+
+    The policy of a failed solve earns NaN. Returns are differentiable in the domain's constants.
+    """
+    steps = positive_count(domain.evaluation_steps if steps is None else steps, "steps")
+    if isinstance(policy, Policy):
+        act = jax.tree_util.Partial(Policy.act, policy)
+    else:
+        act = policy if isinstance(policy, jax.tree_util.Partial) else jax.tree_util.Partial(policy)
+    return _evaluate(domain, act, key, positive_count(episodes, "episodes"), steps)
+
+
+@functools.partial(jax.jit, static_argnames=("episodes", "steps"))
+def _evaluate(
+    domain: Domain, act: Callable[[jax.Array], jax.Array], key: jax.Array, episodes: int, steps: int
+) -> Evaluation:
+    Carry = tuple[jax.Array, jax.Array, Evaluation]  # state, discount so far, totals
+
+    def episode(number: jax.Array) -> Evaluation:
+        start_key, step_key = jax.random.split(jax.random.fold_in(key, number))
+
+        def advance(time: jax.Array, now: Carry) -> Carry:
+            state, weight, total = now
+            action = act(state)
+            next_state, reward, terminal = domain.step(jax.random.fold_in(step_key, time), state, action)
+            reward = jnp.where(jnp.isnan(action).any(), jnp.nan, reward)
+            reward = jnp.where(total.capped, reward, 0)
+            running = total.capped & ~terminal & ~jnp.isnan(reward)
+            total = Evaluation(
+                returns=total.returns + reward,
+                discounted_returns=total.discounted_returns + weight * reward,
+                lengths=total.lengths + total.capped.astype(jnp.int32),
+                capped=running,
+            )
+            return jnp.where(running, next_state, state), weight * domain.discount, total
+
+        zero = jnp.zeros(())
+        total = Evaluation(returns=zero, discounted_returns=zero, lengths=jnp.int32(0), capped=jnp.bool_(True))
+        start = domain.evaluation_start(start_key), zero + 1, total
+        return lax.fori_loop(0, steps, advance, varying_like(start, (domain, act, key)))[2]
+
+    return jax.vmap(episode)(jnp.arange(episodes))
