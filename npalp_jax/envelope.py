@@ -98,7 +98,9 @@ def _search_blocks(cones: Cones, points: jax.Array, count: int, lanes: int = 1) 
 
 
 @functools.partial(jax.jit, static_argnames="norm", inline=True)
-def _score(point: Coordinates, apex: Coordinates, height: jax.Array, slope: jax.Array, norm: float) -> jax.Array:
+def _score(
+    point: Coordinates, apex: Coordinates, height: jax.Array, slope: jax.Array, norm: float
+) -> jax.Array:
     apart = separation(point, apex, norm)
     return height - slope * (jnp.sqrt(apart) if norm == 2 else apart)
 

@@ -96,6 +96,19 @@ class Metric:
         """Return the distance from each of n states to the same row of `others`."""
         return distance(self.embed(states), self.embed(others), self.norm)
 
+    def as_rows(self, states: AnyArray, shape: tuple[int, ...]) -> tuple[AnyArray, tuple[int, ...]]:
+        """Check states of one `shape` with any batch axes. Return them as centred rows, and those axes."""
+        states = as_array(states, "states")
+        if shape == (1,) and states.ndim == 0:
+            states = states[None]
+        batch = states.shape[: max(0, states.ndim - len(shape))]
+        if states.shape != batch + shape:
+            raise InputError(f"states have shape {states.shape}, but one state has shape {shape}")
+        rows = self.centered(namespace(states).asarray(states).reshape(math.prod(batch), *shape))
+        if not is_traced(rows):
+            require_finite(rows, "state")
+        return rows, batch
+
     def centered(self, states: AnyArray) -> AnyArray:
         """Subtract the centre from states [n, ...], before they lose digits to the working precision."""
         width = math.prod(states.shape[1:])

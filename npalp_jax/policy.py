@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 import os
 
 import jax
@@ -13,10 +12,8 @@ from jax import lax
 from npalp_jax import envelope
 from npalp_jax.arrays import (
     AnyArray,
-    as_array,
     is_traced,
     pytree,
-    require_finite,
     static,
     varying_like,
 )
@@ -70,12 +67,12 @@ class Policy:
         queries = self._queries(states)
         if _fits_device(self.action):
             return _act(self.metric, self.cones, self.action, *queries)
-        return self._action_of(_winner(self.metric, self.cones, *queries))
+        return action_at(self.action, _winner(self.metric, self.cones, *queries))
 
     def explain(self, states: AnyArray) -> Explanation:
         """Return the logged row behind each action, and how far each state is from the data."""
         winner, explanation = _explain(dataclasses.replace(self, action=None), *self._queries(states))
-        return dataclasses.replace(explanation, action=self._action_of(winner))
+        return dataclasses.replace(explanation, action=action_at(self.action, winner))
 
     def basic(self) -> jax.Array:
         """Mark the cones [b] that the envelope needs. Unlike `sparsify`, this works inside a trace."""
@@ -109,36 +106,25 @@ class Policy:
     def _queries(self, states: AnyArray) -> tuple[AnyArray, tuple[int, ...]]:
         """Return the states centred and as rows, and their batch shape."""
         self._require_single()
-        states, shape = as_array(states, "states"), self.state_shape
-        if shape == (1,) and states.ndim == 0:
-            states = states[None]
-        batch = states.shape[: max(0, states.ndim - len(shape))]
-        if states.shape != batch + shape:
-            raise InputError(f"states have shape {states.shape}, but one state has shape {shape}")
-        if is_traced(states):
-            return self.metric.centered(states.reshape(math.prod(batch), *shape)), batch
-        states = np.asarray(states).reshape(math.prod(batch), *shape)
-        require_finite(states, "state")
-        if not is_traced(self.offset):
+        if not is_traced(states, self.offset):
             self.require_solved()
-        centered = self.metric.centered(states)
-        if not is_traced(centered):
-            require_finite(centered, "state, at the working precision,")
-        return centered, batch
+        return self.metric.as_rows(states, self.state_shape)
 
-    def _action_of(self, winner: jax.Array) -> AnyArray:
-        if _fits_device(self.action):
-            return _take(self.action, winner)
-        if not is_traced(winner):
-            # With float64 off, the device would round 64-bit actions.
-            places = np.asarray(winner)
-            if (places == len(self.action)).any():
-                raise InputError("a state is too far from the data for its distance to be finite")
-            return self.action[places]
-        narrow = self.action.astype(jax.dtypes.canonicalize_dtype(self.action.dtype))
-        if np.issubdtype(narrow.dtype, np.integer) and (narrow != self.action).any():
-            raise InputError("these actions need 64 bits inside a trace: turn on jax_enable_x64")
-        return _take(narrow, winner)
+
+def action_at(action: AnyArray, place: jax.Array) -> AnyArray:
+    """Look actions up, keeping their dtype. A place past the last stands for no answer."""
+    if _fits_device(action):
+        return _take(action, place)
+    if not is_traced(place):
+        # With float64 off, the device would round 64-bit actions.
+        places = np.asarray(place)
+        if (places == len(action)).any():
+            raise InputError("a state is too far from the data for its distance to be finite")
+        return action[places]
+    narrow = action.astype(jax.dtypes.canonicalize_dtype(action.dtype))
+    if np.issubdtype(narrow.dtype, np.integer) and (narrow != action).any():
+        raise InputError("these actions need 64 bits inside a trace: turn on jax_enable_x64")
+    return _take(narrow, place)
 
 
 @jax.jit

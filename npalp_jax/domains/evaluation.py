@@ -67,7 +67,9 @@ def _evaluate(
             return jnp.where(running, next_state, state), weight * domain.discount, total
 
         zero = jnp.zeros(())
-        total = Evaluation(returns=zero, discounted_returns=zero, lengths=jnp.int32(0), capped=jnp.bool_(True))
+        total = Evaluation(
+            returns=zero, discounted_returns=zero, lengths=jnp.int32(0), capped=jnp.bool_(True)
+        )
         start = domain.evaluation_start(start_key), zero + 1, total
         return lax.fori_loop(0, steps, advance, varying_like(start, (domain, act, key)))[2]
 

@@ -81,7 +81,9 @@ def _make(env: str | Callable[[], Any]) -> Any:
     try:
         import gymnasium
     except ImportError as error:
-        raise InputError("Gymnasium is not installed: install it, or this package's gymnasium extra") from error
+        raise InputError(
+            "Gymnasium is not installed: install it, or this package's gymnasium extra"
+        ) from error
     try:
         return gymnasium.make(env)
     except (gymnasium.error.Error, ImportError) as error:

@@ -1,0 +1,1 @@
+"""Benchmarks and examples. Run each from the repository root, as `python -m experiments.NAME`."""

@@ -1,0 +1,71 @@
+"""From logged transitions to a control policy, by non-parametric approximate linear programming.
+
+Names load on first use, so that the command's `--help` does not wait for JAX.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from npalp_jax import domains, plot
+    from npalp_jax.errors import ConvergenceError, InputError
+    from npalp_jax.fitting import fit
+    from npalp_jax.logs import read
+    from npalp_jax.lp.neighbors import Neighbors
+    from npalp_jax.lp.solution import Solution, Status
+    from npalp_jax.lp.solve import solve
+    from npalp_jax.lp.solvers import PDHG, PolicyIteration
+    from npalp_jax.metric import Metric
+    from npalp_jax.policy import Explanation, Policy
+    from npalp_jax.policy_file import load
+    from npalp_jax.transitions import Notes, Transitions
+
+__all__ = [
+    "PDHG",
+    "ConvergenceError",
+    "Explanation",
+    "InputError",
+    "Metric",
+    "Neighbors",
+    "Notes",
+    "Policy",
+    "PolicyIteration",
+    "Solution",
+    "Status",
+    "Transitions",
+    "domains",
+    "fit",
+    "load",
+    "plot",
+    "read",
+    "solve",
+]
+
+_SUBMODULES = ("domains", "plot")
+_HOMES = {
+    "errors": ("ConvergenceError", "InputError"),
+    "fitting": ("fit",),
+    "logs": ("read",),
+    "lp.neighbors": ("Neighbors",),
+    "lp.solution": ("Solution", "Status"),
+    "lp.solve": ("solve",),
+    "lp.solvers": ("PDHG", "PolicyIteration"),
+    "metric": ("Metric",),
+    "policy": ("Explanation", "Policy"),
+    "policy_file": ("load",),
+    "transitions": ("Notes", "Transitions"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    for home, names in _HOMES.items():
+        if name in names:
+            globals()[name] = getattr(importlib.import_module(f"{__name__}.{home}"), name)
+            return globals()[name]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

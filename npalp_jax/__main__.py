@@ -1,0 +1,3 @@
+from npalp_jax.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The linear program, its solvers, and what is derived from its solution."""

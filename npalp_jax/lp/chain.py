@@ -1,0 +1,108 @@
+"""The Markov chain that a fixed choice of samples makes of the points, and its two linear solves."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from npalp_jax.arrays import pytree, varying_like
+from npalp_jax.lp.program import Program, sum_rows
+
+
+@pytree
+class Chain:
+    """The matrix P, as the columns `target` and entries `weight` [K, m] of each row."""
+
+    target: jax.Array
+    weight: jax.Array
+
+    @classmethod
+    def of(cls, program: Program, choice: jax.Array) -> "Chain":
+        """Send each live point to the successors of its chosen sample [m]."""
+        weight = jnp.where(program.live[None], program.weight[:, choice], 0)
+        return cls(target=program.columns(choice), weight=weight)
+
+    def pull(self, value: jax.Array) -> jax.Array:
+        """Return P v."""
+        return sum_rows(self.weight * value[self.target])
+
+    def push(self, mass: jax.Array) -> jax.Array:
+        """Return P' y."""
+        return jnp.zeros_like(mass).at[self.target].add(self.weight * mass[None])
+
+    def value(self, payoff: jax.Array, guess: jax.Array | None = None) -> jax.Array:
+        """Solve v = payoff + P v."""
+        return self._sum_series(Chain.pull, payoff, guess, jnp.inf)
+
+    def occupancy(self, supply: jax.Array) -> jax.Array:
+        """Solve y = supply + P' y."""
+        return self._sum_series(Chain.push, supply, None, 1)
+
+    def _sum_series(
+        self,
+        apply: Callable[["Chain", jax.Array], jax.Array],
+        term: jax.Array,
+        guess: jax.Array | None,
+        norm: float,
+    ) -> jax.Array:
+        term = varying_like(term, self)
+        if len(self.target) > 1:
+            contraction = sum_rows(self.weight).max()
+            guess = term if guess is None else varying_like(guess, term)
+            return _refine(lambda vector: apply(self, vector), term, guess, contraction, norm)
+
+        # Pointer doubling: 1/(1 - P) = (1 + P)(1 + P^2)(1 + P^4)..., and each power has one entry a row.
+        def double(carry: tuple[Chain, jax.Array]) -> tuple[Chain, jax.Array]:
+            power, total = carry
+            hop = power.target[0]
+            squared = Chain(target=power.target[:, hop], weight=power.weight * power.weight[:, hop])
+            return squared, total + apply(power, total)
+
+        negligible = jnp.finfo(term.dtype).eps ** 2
+        start = varying_like((self, term), term)
+        return lax.while_loop(lambda carry: carry[0].weight.max() > negligible, double, start)[1]
+
+
+def _refine(
+    apply: Callable[[jax.Array], jax.Array],
+    term: jax.Array,
+    guess: jax.Array,
+    contraction: jax.Array,
+    norm: float,
+) -> jax.Array:
+    """Solve x = term + apply(x) to rounding, where `apply` shrinks the given norm by `contraction`.
+
+    Each pass corrects x by BiCGSTAB. Where that breaks down, plain sweeps, which cannot fail, do the pass.
+    """
+    sweeps = jnp.ceil(3 / (1 - contraction)).astype(jnp.int32)  # shrink an error 20 times
+    eps = jnp.finfo(term.dtype).eps
+
+    def size(vector: jax.Array) -> jax.Array:
+        return jnp.linalg.norm(vector, norm)
+
+    def correct(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        x, residual, _ = carry
+        before = size(residual)
+        unit = residual / jnp.where(before > 0, before, 1)
+        step, _ = jax.scipy.sparse.linalg.bicgstab(
+            lambda y: y - apply(y), unit, tol=1e-4, maxiter=sweeps // 2
+        )
+        helped = size(unit + apply(step) - step) < 0.05
+        step = lax.fori_loop(
+            jnp.int32(0),
+            jnp.where(helped, 0, sweeps),
+            lambda _, y: unit + apply(y),
+            jnp.where(helped, step, unit),
+        )
+        x = x + before * step
+        residual = term + apply(x) - x
+        return x, residual, (size(residual) < before / 2) & (size(residual) > 2 * eps * size(x))
+
+    start = varying_like((guess, term + apply(guess) - guess, jnp.bool_(True)), term)
+    return lax.while_loop(lambda carry: carry[2], correct, start)[0]
+
+
+def payoff(program: Program, choice: jax.Array, drop: jax.Array) -> jax.Array:
+    """Return what each point earns in one step through its chosen sample: r - L d."""
+    return jnp.where(program.live, program.cones.height[choice] - drop, 0)

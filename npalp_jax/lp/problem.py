@@ -1,0 +1,220 @@
+"""From a caller's arguments to the program: checks on the host, then assembly on the device."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from npalp_jax.arrays import (
+    AnyArray,
+    as_array,
+    as_float,
+    is_traced,
+    namespace,
+    pytree,
+    require_finite,
+    subtract_then_cast,
+    trailing,
+    working_dtype,
+)
+from npalp_jax.envelope import Cones
+from npalp_jax.errors import InputError
+from npalp_jax.lp.neighbors import Neighbors, averaged, checked_neighbors
+from npalp_jax.lp.program import Program
+from npalp_jax.lp.solution import Status
+from npalp_jax.metric import Metric, checked_metric
+from npalp_jax.transitions import Transitions, checked, is_distribution
+
+
+@pytree
+class Problem:
+    """Checked arguments, in the working precision."""
+
+    data: Transitions  # states less the metric's centre, rewards less `base_reward`
+    base_reward: AnyArray
+    action_id: AnyArray  # [n] or None: equal for equal actions
+    lipschitz: AnyArray
+    discount: AnyArray
+    metric: Metric
+    neighbors: Neighbors
+
+
+def pose(
+    data: Transitions,
+    lipschitz: AnyArray,
+    discount: AnyArray,
+    metric: Metric | None,
+    neighbors: int | Neighbors,
+) -> Problem:
+    """Check the arguments, and remove large offsets while host data still has all its digits."""
+    data = checked(data)
+    metric = checked_metric(Metric() if metric is None else metric, data.state, data.valid)
+    neighbors = checked_neighbors(neighbors, data.action)
+    successors = metric.centered(data.next_state.reshape(-1, *data.state.shape[1:]))
+    base_reward = _base_reward(data)
+    centered = Transitions(
+        state=metric.centered(data.state),
+        action=data.action,
+        reward=subtract_then_cast(data.reward, base_reward),
+        next_state=successors.reshape(data.next_state.shape),
+        terminal=data.terminal,
+        valid=data.valid,
+        probability=as_float(data.probability),
+    )
+    if not is_traced(centered):
+        for name, rows in (("state", data.valid), ("reward", data.valid), ("next_state", _continues(data))):
+            require_finite(getattr(centered, name), f"in {working_dtype()}, {name}", rows)
+    return Problem(
+        data=centered,
+        base_reward=base_reward,
+        action_id=action_ids(data) if neighbors.count > 1 and neighbors.discrete else None,
+        lipschitz=checked_lipschitz(lipschitz, data),
+        discount=checked_discount(discount),
+        metric=metric,
+        neighbors=neighbors,
+    )
+
+
+def checked_lipschitz(lipschitz: AnyArray, data: Transitions) -> AnyArray:
+    lipschitz = as_float(as_array(lipschitz, "lipschitz"))
+    if lipschitz.ndim:
+        has_ids = jnp.issubdtype(data.action.dtype, jnp.integer) and data.action.size == len(data.action)
+        if lipschitz.ndim > 1 or not lipschitz.size or not has_ids:
+            raise InputError(
+                f"lipschitz has shape {lipschitz.shape}: give one number, or one per action id if actions are "
+                "integers; use jax.vmap to try several"
+            )
+        if not is_traced(data):
+            action = data.action.reshape(-1)
+            unknown = data.valid & ((action < 0) | (action >= len(lipschitz)))
+            if unknown.any():
+                row = unknown.argmax()
+                raise InputError(
+                    f"lipschitz has {len(lipschitz)} entries, but row {row} has action {action[row]}"
+                )
+    if not is_traced(lipschitz) and not is_lipschitz(np.asarray(lipschitz)):
+        raise InputError(f"lipschitz must be finite and at least 0, not {lipschitz}")
+    return lipschitz
+
+
+def checked_discount(discount: AnyArray) -> AnyArray:
+    discount = as_float(as_array(discount, "discount"))
+    if discount.ndim:
+        raise InputError(
+            f"discount must be one number, not shape {discount.shape}; use jax.vmap to try several"
+        )
+    if not is_traced(discount) and not _is_discount(np.asarray(discount)):
+        raise InputError(f"discount must be in [0, 1), not {discount:g}")
+    return discount
+
+
+def action_ids(data: Transitions) -> AnyArray:
+    """Number the distinct actions in sorted order, and return each row's number."""
+    action = data.action.reshape(len(data.action), -1)
+    xp = namespace(action, data.valid)
+    action = xp.where(data.valid[:, None], action, xp.asarray(action)[data.valid.argmax()][None])
+    if xp is np:
+        return np.unique(action, axis=0, return_inverse=True)[1].reshape(-1).astype(np.int32)
+    ids = jnp.unique(lax.stop_gradient(action), axis=0, return_inverse=True, size=len(action))[1]
+    return ids.reshape(-1).astype(jnp.int32)
+
+
+def action_coordinates(problem: Problem) -> jax.Array:
+    """Return the actions as neighbour search takes them: ids [n] if discrete, or else scaled, [n, a]."""
+    if problem.neighbors.discrete:
+        return problem.action_id
+    action = as_float(problem.data.action).reshape(len(problem.data.valid), -1)
+    action = jnp.where(problem.data.valid[:, None] & jnp.isfinite(action), action, 0)
+    return action * problem.neighbors.action_scale[None]
+
+
+def is_lipschitz(lipschitz: AnyArray) -> AnyArray:
+    return ((lipschitz >= 0) & (lipschitz < np.inf)).all()
+
+
+def _is_discount(discount: AnyArray) -> AnyArray:
+    return (discount >= 0) & (discount < 1)
+
+
+def _continues(data: Transitions) -> AnyArray:
+    return data.valid[:, None] & ~data.terminal & (data.probability > 0)
+
+
+def _base_reward(data: Transitions) -> AnyArray:
+    """Return the part of the reward that every step earns for ever. It shifts all values alike."""
+    xp = namespace(data.reward, data.valid, data.terminal)
+    reward = as_float(data.reward if xp is np else lax.stop_gradient(data.reward))
+    low, high = xp.where(data.valid, reward, np.inf).min(), xp.where(data.valid, reward, -np.inf).max()
+    base = xp.maximum(low, 0) + xp.minimum(high, 0)
+    return xp.where((data.terminal & data.valid[:, None]).any() | ~xp.isfinite(base), 0, base)
+
+
+@jax.jit
+def assemble(problem: Problem) -> tuple[Program, jax.Array]:
+    """Return the program, and a failed status if an argument is unusable. The program is then all zeros."""
+    data, metric, neighbors = problem.data, problem.metric, problem.neighbors
+    size, valid, continues = len(data.state), data.valid, _continues(data)
+
+    def finite(array: jax.Array, rows: jax.Array) -> jax.Array:
+        return (jnp.isfinite(array) | ~trailing(rows, array.ndim)).all()
+
+    def only(rows: jax.Array, array: jax.Array, other: AnyArray = 0) -> jax.Array:
+        return jnp.where(trailing(rows, array.ndim), array, other)
+
+    good_data = (
+        valid.any()
+        & (is_distribution(data.probability) | ~valid).all()
+        & finite(data.next_state, continues)
+        & functools.reduce(
+            jnp.logical_and, [finite(x, valid) for x in (data.state, data.action, data.reward)]
+        )
+    )
+    good_lipschitz, slope = (
+        is_lipschitz(problem.lipschitz),
+        jnp.broadcast_to(problem.lipschitz.reshape(-1)[0], size),
+    )
+    if problem.lipschitz.ndim:
+        action = data.action.reshape(-1)
+        good_lipschitz &= (((action >= 0) & (action < len(problem.lipschitz))) | ~valid).all()
+        slope = problem.lipschitz.at[action].get(mode="clip")
+
+    # Unused rows stand on a valid state, where the metric and its derivative are sure to be defined.
+    states = jnp.concatenate([data.state, data.next_state.swapaxes(0, 1).reshape(-1, *data.state.shape[1:])])
+    used = jnp.concatenate([valid, continues.T.reshape(-1)]) & good_data
+    # One call embeds both, so that a successor equal to a sample is at distance exactly 0.
+    points = metric.embed_centered(only(used, states, only(good_data, data.state[valid.argmax()][None])))
+    good_metric = jnp.isfinite(points).all() & jnp.isfinite(neighbors.action_scale).all()
+
+    checks = {
+        Status.INVALID_DATA: good_data,
+        Status.INVALID_LIPSCHITZ: good_lipschitz,
+        Status.INVALID_DISCOUNT: _is_discount(problem.discount),
+        Status.INVALID_METRIC: good_metric,
+    }
+    status = jnp.int32(Status.CONVERGED)
+    for failure, passed in reversed(checks.items()):
+        status = jnp.where(passed, status, failure.value)
+    good = status == Status.CONVERGED.value
+
+    points, discount, continues = only(good, points), only(good, problem.discount), continues & good
+    probability = only(valid & good, data.probability, 1)
+    probability /= probability.sum(axis=1, keepdims=True)
+    cones = Cones(
+        apex=points[:size],
+        height=jnp.where(good, only(valid, data.reward, -jnp.inf), 0),
+        slope=only(good, slope),
+        norm=metric.norm,
+    )
+    program = Program(
+        cones=cones,
+        point=points[size:],
+        live=continues.T.reshape(-1),
+        weight=discount * only(continues, probability).T,
+        successor=None,
+        discount=discount,
+    )
+    if neighbors.count > 1:
+        program = averaged(program, only(good, action_coordinates(problem)), neighbors)
+    return program, status

@@ -1,0 +1,100 @@
+"""The entry point: from transitions to a solution."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from npalp_jax.arrays import AnyArray, as_array, trailing
+from npalp_jax.lp.derivative import differentiable_value
+from npalp_jax.lp.neighbors import Neighbors
+from npalp_jax.lp.optimize import OnRound, Optimum, Work, optimize, optimize_compiled
+from npalp_jax.lp.problem import Problem, assemble, pose
+from npalp_jax.lp.program import Program
+from npalp_jax.lp.solution import Solution, certify, unless_failed
+from npalp_jax.lp.solvers import Solver, checked_solver
+from npalp_jax.metric import Metric
+from npalp_jax.policy import Policy
+from npalp_jax.transitions import Transitions
+
+
+def solve(
+    data: Transitions,
+    lipschitz: AnyArray,
+    discount: AnyArray,
+    *,
+    metric: Metric | None = None,
+    neighbors: int | Neighbors = 1,
+    solver: Solver | None = None,
+) -> Solution:
+    """Solve the non-parametric approximate LP on the device. Composes with jit, vmap, grad and shard_map.
+
+    lipschitz: one number, or one per integer action id. metric: Euclidean by default.
+    neighbors: how many nearby samples each backup averages. solver: `PDHG()` by default.
+    Unusable values raise `InputError`; if they are traced, they give a failed `status` and NaN values.
+    """
+    problem = pose(data, lipschitz, discount, metric, neighbors)
+    return with_logged_actions(_solve(problem, checked_solver(solver)), data)
+
+
+def solve_with_progress(
+    data: Transitions,
+    lipschitz: AnyArray,
+    discount: AnyArray,
+    *,
+    metric: Metric | None,
+    neighbors: int | Neighbors,
+    solver: Solver | None,
+    on_round: OnRound,
+) -> Solution:
+    """Run `solve` one pricing at a time from the host, so that it can report and be interrupted."""
+    problem = pose(data, lipschitz, discount, metric, neighbors)
+    program, status = assemble(problem)
+    optimum = optimize(program, checked_solver(solver), on_round)
+    return with_logged_actions(describe(problem, program, status, optimum), data)
+
+
+@jax.jit
+def _solve(problem: Problem, solver: Solver) -> Solution:
+    program, status = assemble(problem)
+    return describe(problem, program, status, optimize_compiled(*lax.stop_gradient((program, solver))))
+
+
+def with_logged_actions(solution: Solution, data: Transitions) -> Solution:
+    """Attach what need not pass through the device: the notes, and the actions in their own dtype."""
+    action = as_array(data.action, "action")
+    action = action.copy() if isinstance(action, np.ndarray) else action
+    return dataclasses.replace(
+        solution, policy=dataclasses.replace(solution.policy, action=action, notes=data.notes)
+    )
+
+
+@jax.jit
+def describe(problem: Problem, program: Program, status: jax.Array, optimum: Optimum) -> Solution:
+    """Turn the solver's point into values, a policy, a status and an error bound."""
+    height = program.backup(differentiable_value(program, optimum.choice, optimum.value))
+    offset = problem.base_reward * program.horizon
+    status, error_bound = certify(program, status, optimum.value, offset, optimum.residual, optimum.converged)
+    state, valid = problem.data.state, problem.data.valid
+    policy = Policy(
+        metric=problem.metric,
+        cones=program.cones.with_height(unless_failed(status, height)),
+        row=jnp.arange(len(height), dtype=jnp.int32),
+        action=None,
+        offset=unless_failed(status, offset),
+        lipschitz=problem.lipschitz,
+        discount=problem.discount,
+        centered_state=jnp.where(trailing(valid, state.ndim), state, state[valid.argmax()][None]),
+        valid=valid,
+    )
+    return Solution(
+        q=unless_failed(status, height + offset),
+        dual=unless_failed(status, optimum.dual),
+        policy=policy,
+        status=status,
+        residual=unless_failed(status, optimum.residual),
+        error_bound=error_bound,
+        **{field.name: getattr(optimum, field.name) for field in dataclasses.fields(Work)},
+    )

@@ -1,0 +1,45 @@
+"""The choice of solver, and its settings."""
+
+import numpy as np
+
+from npalp_jax.arrays import AnyArray, is_traced, pytree, static
+from npalp_jax.errors import InputError
+
+MAX_PRICINGS = 10_000
+
+
+@pytree
+class PDHG:
+    """Restarted, reflected Halpern PDHG, and then by default a crossover to the exact vertex.
+
+    tolerance: the Bellman residual to stop at, as a share of the largest value. By default 1e-3 with
+    crossover; without, 1e-3 (1 - discount), which puts the error at 1e-3, or float rounding if that is more.
+    max_iterations: PDHG's cap. By default the steps of 200 restarts with crossover, and of 1,000 without.
+    max_pricings: the crossover's cap.
+    """
+
+    crossover: bool = static(True)
+    tolerance: AnyArray = None
+    max_iterations: AnyArray = None
+    max_pricings: AnyArray = MAX_PRICINGS
+
+
+@pytree
+class PolicyIteration:
+    """The crossover from a cold start, for at most `max_pricings` passes over all pairs."""
+
+    max_pricings: AnyArray = MAX_PRICINGS
+
+
+Solver = PDHG | PolicyIteration
+
+
+def checked_solver(solver: Solver | None) -> Solver:
+    solver = PDHG() if solver is None else solver
+    if not isinstance(solver, Solver):
+        raise InputError(f"solver must be npalp.PDHG() or npalp.PolicyIteration(), not {solver!r}")
+    for name, least, most in (("tolerance", 0, 1), ("max_iterations", 1, 2**30), ("max_pricings", 1, 2**30)):
+        value = getattr(solver, name, None)
+        if value is not None and not is_traced(value) and (np.ndim(value) or not least <= value <= most):
+            raise InputError(f"{name} must be one number from {least} to {most}, not {value}")
+    return solver

@@ -1,0 +1,61 @@
+"""Pictures. Each function returns a Matplotlib figure, and needs no display."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.figure import Figure
+
+from npalp_jax import storage
+from npalp_jax.errors import InputError
+from npalp_jax.policy import Policy
+
+RESOLUTION = 300
+
+
+def value_and_action(policy: Policy) -> Figure:
+    """Draw the value and the action over the logged range of a two-column state, with the samples on top."""
+    if policy.state_shape != (2,):
+        raise InputError(f"only states of two columns can be drawn, not shape {policy.state_shape}")
+    logged = np.asarray(policy.centered_state, np.float64)[np.asarray(policy.valid)]
+    if policy.metric.center is not None:
+        logged += np.asarray(policy.metric.center)
+    x, y = np.linspace(logged.min(axis=0), logged.max(axis=0), RESOLUTION).T
+    grid = np.stack(np.meshgrid(x, y), axis=-1)
+    action = np.asarray(policy.act(grid)).reshape(RESOLUTION, RESOLUTION, -1)[..., 0]
+    x_name, y_name = policy.notes.state_names or ("state 0", "state 1")
+    action_name = (*policy.notes.action_names, "action")[0]
+
+    figure = Figure(figsize=(11, 4.4), layout="constrained")
+    panels = (
+        ("Value", "value", np.asarray(policy.value(grid)), "viridis"),
+        ("Policy", action_name, action, "RdBu_r"),
+    )
+    for axes, (title, quantity, image, colors) in zip(figure.subplots(1, 2), panels, strict=True):
+        mesh = axes.pcolormesh(x, y, image, cmap=colors, rasterized=True)
+        axes.plot(
+            *logged[:: -(-len(logged) // 2000)].T, "k.", markersize=1.5, alpha=0.5, label="logged states"
+        )
+        axes.set_title(title)
+        # Names are users' text, in which a dollar sign must not start mathematics.
+        axes.set_xlabel(x_name, parse_math=False)
+        axes.set_ylabel(y_name, parse_math=False)
+        figure.colorbar(mesh).set_label(quantity, parse_math=False)
+        axes.legend(loc="upper left", markerscale=5)
+    return figure
+
+
+def picture_format(path: str | os.PathLike[str]) -> str:
+    """Return the format that the file's ending names, or raise."""
+    ending = Path(path).suffix[1:].lower()
+    if ending not in FigureCanvasBase.get_supported_filetypes():
+        raise InputError(f"cannot tell a picture format from the name {path}: end it in .png, .svg or .pdf")
+    return ending
+
+
+def save(figure: Figure, path: str | os.PathLike[str]) -> None:
+    """Write a figure atomically."""
+    ending = picture_format(path)
+    with storage.atomic_write(path) as file:
+        figure.savefig(file, format=ending, dpi=120)

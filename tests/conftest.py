@@ -1,0 +1,42 @@
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import npalp_jax as npalp
+from tests.problems import random_log
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_num_cpu_devices", 2)
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("NPALP_CACHE_DIR", "")
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64():
+        yield
+
+
+@pytest.fixture(params=[np.float32, np.float64], ids=["float32", "float64"])
+def precision(request):
+    with jax.enable_x64(request.param is np.float64):
+        yield request.param
+
+
+@pytest.fixture
+def outside_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the outside data files are not here")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def fitted():
+    data = random_log(0)
+    return data, npalp.fit(data, 0.9, lipschitz=2.0)

@@ -1,0 +1,113 @@
+import dataclasses
+import json
+import subprocess
+import sys
+
+import matplotlib.image
+import numpy as np
+import pytest
+
+import npalp_jax as npalp
+from npalp_jax.cli import main
+from tests.problems import random_log
+from tests.test_logs import write_log
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    data = random_log(0, width=3)
+    columns = {"observations": data.state, "actions": data.action / 2, "rewards": data.reward}
+    write_log("log.h5", columns | {"terminals": data.terminal, "next_observations": data.next_state})
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as ending:
+            main([str(argument) for argument in arguments])
+        return ending.value.code, *capsys.readouterr()
+
+    return run
+
+
+def report(result):
+    status, out, err = result
+    assert (status, err) == (0, "")
+    return json.loads(out)
+
+
+def test_fit_act_and_eval_match_the_library(run):
+    fitted = report(run("fit", "log.h5", "--lipschitz", 2, "--discount", 0.9, "-o", "out.npz", "--json"))
+    policy = npalp.fit(npalp.read("log.h5"), 0.9, lipschitz=2)
+    assert (fitted["transitions"], fitted["basic_samples"]) == (40, len(policy.row))
+    for words in (["-1,0.5,-2e-1"], ["-1", "0.5", "-2e-1"]):
+        acted = report(run("act", "out.npz", *words, "--json"))
+        assert acted["action"] == policy.act([-1, 0.5, -0.2])
+        assert acted["value"] == pytest.approx(float(policy.value([-1, 0.5, -0.2])))
+    evaluated = report(
+        run("eval", "out.npz", "--env", "Pendulum-v1", "--episodes", 2, "--steps", 5, "--json")
+    )
+    expected = npalp.domains.evaluate_gymnasium(policy, "Pendulum-v1", 2, steps=5)
+    assert evaluated["mean_return"] == pytest.approx(expected.returns.mean())
+    assert evaluated["episodes_stopped_at_cap"] == 2
+
+
+def test_the_demo_balances_draws_and_overwrites_nothing(run, tmp_path):
+    (tmp_path / "npalp-demo.png").write_text("mine")
+    result = report(run("demo", "--json"))
+    assert result["mean_return"] > 2850
+    assert np.std(matplotlib.image.imread(result["picture"])) > 0
+    assert (tmp_path / "npalp-demo.png").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("fit missing.h5 --lipschitz 1 -o old.npz", "missing.h5: No such file"),
+        ("fit old.npz --lipschitz 1", "not an HDF5 file"),
+        ("fit log.h5 --lipschitz -1 -o old.npz", "lipschitz must be"),
+        ("fit log.h5 --lipschitz 1 --discount 1 -o old.npz", "discount must be"),
+        ("fit log.h5 --lipschitz 1 -o log.h5", "the log itself"),
+        ("fit log.h5 --lipschitz 1 -o nowhere/policy.npz", "folder does not exist"),
+        ("fit log.h5 -o old.npz", "--lipschitz"),
+        ("act log.h5 1 2 3", "not an npalp policy"),
+        ("act old.npz 1 2 3", "have 2 numbers, not 3"),
+        ("act old.npz 1 x", "only numbers"),
+        ("act old.npz 1 nan", "nan"),
+        ("eval old.npz --env Nothing-v0", "cannot make"),
+        ("demo -o old.npz", "picture format"),
+    ],
+)
+def test_a_failure_is_one_line_and_damages_nothing(run, fitted, tmp_path, arguments, message):
+    fitted[1].save("old.npz")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    status, out, err = run(*arguments.split())
+    assert status != 0
+    assert (out, err.count("\n")) == ("", 1)
+    assert message in err
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_users_text_stays_text(run, fitted, tmp_path):
+    text = "[red]$\\x$\x1b[2J"
+    notes = npalp.Notes(state_names=[text[:-4]] * 2, action_labels=[text] * 3)
+    policy = dataclasses.replace(fitted[1], notes=notes)
+    policy.save("policy.npz")
+    assert "[red]$\\x$\\x1b[2J" in run("act", "policy.npz", 0, 0)[1]
+    assert "\x1b" not in run("act", text, 0, 0)[2]
+    npalp.plot.save(npalp.plot.value_and_action(policy), "picture.svg")
+    assert text[:-4] in (tmp_path / "picture.svg").read_text()
+
+
+def test_help_does_not_import_jax():
+    command = [sys.executable, "-X", "importtime", "-m", "npalp_jax", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "demo" in result.stdout
+    assert "jaxlib" not in result.stderr
+
+
+def test_the_real_pendulum_log_gives_a_good_policy(run, outside_data):
+    log = outside_data / "logs" / "d3rlpy_pendulum_random.h5"
+    fitted = report(run("fit", log, "--lipschitz", 100, "--discount", 0.99, "-o", "policy.npz", "--json"))
+    assert fitted["transitions"] == 99_000
+    assert fitted["handover_residual"] <= 1e-3
+    assert fitted["error_bound"] < 1e-3 * abs(npalp.load("policy.npz").cones.height).max()
+    assert report(run("eval", "policy.npz", "--env", "Pendulum-v1", "--json"))["mean_return"] >= -175

@@ -1,0 +1,146 @@
+"""The solvers against independent answers."""
+
+import dataclasses
+import functools
+
+import jax
+import numpy as np
+import pytest
+
+import npalp_jax as npalp
+from experiments.printed_lp import solve_as_printed
+from tests.problems import ROWS, assert_close, exact_q, log_of, random_log, stack
+
+SOLVERS = {"default": npalp.PDHG(), "policy iteration": npalp.PolicyIteration()}
+
+
+def changed(**columns):
+    return dataclasses.replace(random_log(1), **columns)
+
+
+def on_a_grid(seed):
+    data = random_log(seed)
+    return dataclasses.replace(data, state=data.state.round(), next_state=data.next_state.round())
+
+
+CASES = {
+    "plain": (random_log(1), 2.0),
+    "L = 0": (random_log(2), 0.0),
+    "huge L": (random_log(3), 1e6),
+    "huge L, duplicate states": (on_a_grid(4), 1e6),
+    "duplicate states": (on_a_grid(5), 1.0),
+    "one row": (random_log(6, rows=1, terminal_share=0), 2.0),
+    "all terminal": (changed(terminal=np.ones(ROWS, bool)), 2.0),
+    "no terminal": (changed(terminal=np.zeros(ROWS, bool), reward=5 + random_log(7).reward), 2.0),
+    "negative rewards": (changed(reward=-1 - abs(random_log(8).reward)), 5.0),
+    "zero rewards": (changed(reward=np.zeros(ROWS)), 2.0),
+}
+
+
+@functools.cache
+def highs(case, discount):
+    return solve_as_printed(*CASES[case], discount)
+
+
+def with_nan_padding(data):
+    data = data.padded(ROWS + 8)
+    unused = {"state": ~data.valid, "next_state": ~data.valid | data.terminal}
+    columns = {name: np.where(rows[:, None], np.nan, getattr(data, name)) for name, rows in unused.items()}
+    return dataclasses.replace(data, reward=np.where(data.valid, data.reward, np.nan), **columns)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("case", CASES)
+def test_values_match_highs_on_the_printed_lp(precision, case, solver):
+    data, lipschitz = CASES[case]
+    rows = len(data.reward)
+    for discount in (0.0, 0.9, 0.99, 0.999):
+        solution = npalp.solve(with_nan_padding(data), lipschitz, discount, solver=SOLVERS[solver]).check()
+        expected = highs(case, discount)
+        assert solution.q.dtype == precision
+        assert (np.asarray(solution.q)[rows:] == -np.inf).all()
+        error = max(
+            abs(np.asarray(solution.q)[:rows] - expected.q).max(),
+            abs(np.asarray(solution.policy.value(data.state)) - expected.value).max(),
+        )
+        largest = abs(expected.q).max()
+        if discount <= 0.99:
+            assert error <= (1e-4 if precision is np.float32 else 1e-8) * largest
+        assert error <= float(solution.error_bound) + 1e-9 * largest  # HiGHS rounds too
+
+
+def test_one_row_with_no_padding():
+    solution = npalp.solve(log_of((0.0, 0, 1.0, 0.5, False)), 1.0, 0.9)
+    assert_close(solution.q, [(1 - 0.9 * 0.5) / 0.1], 1e-6)
+
+
+def test_the_dual_is_the_discounted_occupancy():
+    data = log_of((0, 0, 0.0, 1, False), (1, 0, 1.0, 1, False), (1, 1, -1.0, 9, True))
+    # Both successors are state 1, where row 1 is then used for ever.
+    assert_close(npalp.solve(data, 100.0, 0.9).dual, [0, 2 / 0.1, 0], 1e-5)
+    alone = npalp.PDHG(crossover=False, tolerance=1e-6)
+    assert_close(npalp.solve(data, 100.0, 0.9, solver=alone).dual, [0, 2 / 0.1, 0], 1e-2)
+
+
+@pytest.mark.parametrize(
+    "solver", [npalp.PDHG(), npalp.PDHG(crossover=False), npalp.PDHG(crossover=False, max_iterations=20)]
+)
+def test_the_error_bound_holds_on_random_problems(solver):
+    random, logs = np.random.default_rng(0), []
+    for seed in range(300):
+        data = (on_a_grid if seed % 3 == 0 else random_log)(seed)
+        shift, size = 10 ** random.uniform(-1, 3, 2)
+        logs.append(
+            dataclasses.replace(
+                data,
+                state=data.state + shift,
+                next_state=data.next_state + shift,
+                reward=size * (data.reward + seed % 5),
+                terminal=data.terminal & (seed % 2 == 0),
+            )
+        )
+    lipschitz, discount = 10 ** random.uniform(-2, 4, 300), random.choice([0.5, 0.9, 0.99, 0.999], 300)
+    solutions = jax.vmap(functools.partial(npalp.solve, solver=solver))(stack(logs), lipschitz, discount)
+    exact = np.stack([exact_q(*problem) for problem in zip(logs, lipschitz, discount, strict=True)])
+    assert (abs(np.asarray(solutions.q) - exact).max(axis=1) <= np.asarray(solutions.error_bound)).all()
+    if solver.max_iterations is None:
+        assert np.mean(solutions.converged) >= (1 if solver.crossover else 0.95)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_long_corridor_takes_few_pricings(solver):
+    length, discount = 3000, 0.999
+    order = np.random.default_rng(0).permutation(2 * length)
+    state, action = order // 2, order % 2
+    next_state = np.maximum(state + 2 * action - 1, 0)
+    goal = next_state == length
+    data = npalp.Transitions(
+        state=state, action=action, reward=1.0 * goal, next_state=next_state, terminal=goal
+    )
+    solution = npalp.solve(data, 10.0, discount, solver=SOLVERS[solver]).check()
+    assert solution.crossover_pricings <= 5
+    assert_close(solution.policy.value(np.arange(length)), discount ** np.arange(length)[::-1], 1e-4)
+    assert (solution.policy.act(np.arange(length)) == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("domain", "episodes"),
+    [
+        (npalp.domains.InvertedPendulum(), 1200),
+        (npalp.domains.CarOnHill(), 260),
+        (npalp.domains.Bicycle(), 500),
+    ],
+    ids=["pendulum", "car", "bicycle"],
+)
+def test_pdhg_does_the_work_at_ten_thousand_rows(domain, episodes):
+    data = npalp.domains.collect(domain, jax.random.key(0), episodes).data
+    data = jax.tree.map(lambda column: np.asarray(column)[:10_000], data)
+    assert data.valid.all()
+    solve = functools.partial(
+        npalp.solve, data, domain.lipschitz, domain.discount, metric=domain.metric(data)
+    )
+    exact, alone = solve().check(), solve(solver=npalp.PDHG(crossover=False)).check()
+    assert exact.handover_residual <= 1e-3
+    assert exact.error_bound < 1e-3 * abs(exact.q).max()
+    assert alone.crossover_iterations == 0
+    assert abs(alone.q - exact.q).max() + exact.error_bound < 1e-3 * abs(exact.q).max()
