@@ -16,6 +16,7 @@ from npalp_jax.errors import InputError
 
 # A NumPy array, a JAX array or a tracer. Entry points also take numbers and nested lists.
 AnyArray: TypeAlias = Any
+Carry: TypeAlias = Any  # the tuple of arrays that a loop hands from step to step
 Class = TypeVar("Class", bound=type)
 Tree = TypeVar("Tree")
 
@@ -99,14 +100,22 @@ def describe_position(index: tuple[Any, ...]) -> str:
 
 
 def padded_size(size: int) -> int:
-    """Round up to one of four sizes per doubling, so that a new size seldom compiles anew."""
-    step = max(64, 1 << max(0, size.bit_length() - 3))
+    """Round up to a few sizes per doubling, so that a new size seldom compiles anew.
+
+    Large logs get more sizes, since their padding would cost more than a compilation.
+    """
+    step = max(64, 1 << max(0, size.bit_length() - (3 if size <= 32_768 else 6)))
     return -(-size // step) * step
 
 
 def pad_rows(array: AnyArray, size: int, fill: Any = 0) -> AnyArray:
     widths = [(0, size - len(array))] + [(0, 0)] * (array.ndim - 1)
     return namespace(array).pad(array, widths, constant_values=fill)
+
+
+def take(array: jax.Array, index: jax.Array) -> jax.Array:
+    """Return array[index] for indices known to be in range, without the cost of wrapping or clamping them."""
+    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def positive_count(value: Any, name: str) -> int:

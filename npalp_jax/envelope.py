@@ -1,18 +1,18 @@
 """The one pairwise kernel: which cones, height_j - slope_j d(x, apex_j), are highest at x.
 
-Pricing, values, actions, neighbours and sparsification all call it. It first finds each query's best
-blocks of cones, then looks inside those blocks, because XLA's argmax is slow and its max is fast.
+Pricing, values, actions, neighbours and sparsification all call it.
 """
 
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from npalp_jax.arrays import pad_rows, pytree, static
+from npalp_jax.arrays import pad_rows, pytree, static, take
 from npalp_jax.metric import MAX_UNROLLED_WIDTH, Coordinates, coordinates, distance, separation
 
 # The most scores that a tile may hold at once.
@@ -21,6 +21,7 @@ ACCELERATOR_TILE = 1 << 27
 # Below this many queries a CPU vectorises better across cones than across queries.
 MIN_SWEPT_QUERIES = 8
 
+Argmax = Callable[[jax.Array], jax.Array]
 Ranked = tuple[jax.Array, jax.Array]  # a block's top score at each query, and the block's number
 
 
@@ -89,11 +90,13 @@ def _search_blocks(cones: Cones, points: jax.Array, count: int, lanes: int = 1) 
     queries, width = points.shape
     if queries == 0:
         return jnp.zeros((count, 0), jnp.int32)
-    on_accelerator = functools.partial(_search_tiles, count=count, tile=ACCELERATOR_TILE // lanes)
+    on_accelerator = functools.partial(
+        _search_tiles, count=count, tile=ACCELERATOR_TILE // lanes, argmax=jnp.argmax
+    )
     if queries >= MIN_SWEPT_QUERIES and width <= MAX_UNROLLED_WIDTH:
         on_cpu = functools.partial(_search_sweep, count=count, tile=CPU_TILE // lanes)
     else:
-        on_cpu = functools.partial(_search_tiles, count=count, tile=CPU_TILE // lanes)
+        on_cpu = functools.partial(_search_tiles, count=count, tile=CPU_TILE // lanes, argmax=_cpu_argmax)
     return lax.platform_dependent(cones, points, cpu=on_cpu, default=on_accelerator)
 
 
@@ -120,6 +123,7 @@ def _in_blocks(cones: Cones, block: int, least: int) -> Cones:
 def _search_sweep(cones: Cones, points: jax.Array, count: int, tile: int) -> jax.Array:
     """Scan the blocks with the queries along the vector lanes. Fastest on a CPU.
 
+    The scan keeps only each query's best blocks, because XLA's max is fast and its argmax is slow.
     XLA fuses an unrolled run into one loop only if each coordinate and each carry is its own flat vector.
     """
     queries, width = points.shape
@@ -127,6 +131,7 @@ def _search_sweep(cones: Cones, points: jax.Array, count: int, tile: int) -> jax
     # Ranking a block costs more than scoring it, so ranked blocks hold several runs.
     runs = 1 if count == 1 else max(2, math.isqrt(len(cones.height)) // 64)
     blocks = _in_blocks(cones, runs * run, count)
+    flat = jax.tree.map(lambda field: lax.collapse(field, 0, 2), blocks)
     point = coordinates(points)
 
     def raise_top(top: jax.Array, cones: Cones) -> tuple[jax.Array, None]:
@@ -140,6 +145,13 @@ def _search_sweep(cones: Cones, points: jax.Array, count: int, tile: int) -> jax
         top, _ = raise_top(leader[0], block[0])
         return (top, jnp.where(top > leader[0], block[1], leader[1])), None
 
+    def keep_best_inside(leader: Ranked, place: jax.Array) -> tuple[Ranked, None]:
+        index = first + place
+        apex = [take(column, index) for column in coordinates(flat.apex)]
+        score = _score(point, apex, take(flat.height, index), take(flat.slope, index), flat.norm)
+        top = lax.select(score > leader[0], score, leader[0])
+        return (top, jnp.where(top > leader[0], index, leader[1])), None
+
     def keep_ranking(ranking: Ranked, block: tuple[Cones, jax.Array]) -> tuple[Ranked, None]:
         top, _ = lax.scan(raise_top, nothing[0], _in_blocks(block[0], run, runs))
         return lax.scan(_sift, (top, jnp.zeros_like(nothing[1]) + block[1]), ranking)[1], None
@@ -149,12 +161,12 @@ def _search_sweep(cones: Cones, points: jax.Array, count: int, tile: int) -> jax
     nothing = jnp.full_like(like, -jnp.inf), jnp.full_like(like, -1, jnp.int32)
     numbered = blocks, jnp.arange(len(blocks.height), dtype=jnp.int32)
     if count == 1:
-        winner = lax.scan(keep_best, nothing, numbered)[0][1][None]
-    else:
-        empty = jax.tree.map(lambda field: jnp.broadcast_to(field, (count, queries)), nothing)
-        winner = lax.scan(keep_ranking, empty, numbered)[0][1]
-    batch = _batch(queries, 4 * tile // (count * runs * run * width))
-    return lax.map(lambda query: _best_inside(blocks, *query), (points, winner.T), batch_size=batch).T
+        first = run * jnp.maximum(lax.scan(keep_best, nothing, numbered)[0][1], 0)
+        return lax.scan(keep_best_inside, (nothing[0], first), jnp.arange(run, dtype=jnp.int32))[0][1][None]
+    empty = jax.tree.map(lambda field: jnp.broadcast_to(field, (count, queries)), nothing)
+    winner = lax.scan(keep_ranking, empty, numbered)[0][1]
+    most = tile // (count * runs * run * width)
+    return _in_batches(functools.partial(_best_inside, blocks), most, points, winner.T).T
 
 
 def _sift(falling: Ranked, held: Ranked) -> tuple[Ranked, Ranked]:
@@ -164,42 +176,49 @@ def _sift(falling: Ranked, held: Ranked) -> tuple[Ranked, Ranked]:
     return choose(held, falling), choose(falling, held)
 
 
-def _search_tiles(cones: Cones, points: jax.Array, count: int, tile: int) -> jax.Array:
+def _search_tiles(cones: Cones, points: jax.Array, count: int, tile: int, argmax: Argmax) -> jax.Array:
     """Score a tile of queries against every cone in one reduction, with no loop over the cones."""
-    blocks = _in_blocks(cones, 64, count)
 
     def search(point: jax.Array) -> jax.Array:
-        tops = _score_cones(coordinates(point[None, None]), blocks).max(axis=1)
-        return _best_inside(blocks, point, _top_places(tops, count))
+        return _top_places(_score_cones(coordinates(point[None]), cones), count, argmax)
 
     width = points.shape[1]
-    held = blocks.height.size * (width if width > MAX_UNROLLED_WIDTH else 1)
-    return lax.map(search, points, batch_size=_batch(len(points), tile // held)).T
+    held = len(cones.height) * (width if width > MAX_UNROLLED_WIDTH else 1)
+    return _in_batches(search, tile // held, points).T
 
 
-def _batch(queries: int, most: int) -> int:
-    return min(queries, max(1, most))
+def _in_batches(function: Callable[..., jax.Array], most: int, *arrays: jax.Array) -> jax.Array:
+    """Map over rows, at most `most` at once. Equal batches leave no remainder to compile apart."""
+    rows = len(arrays[0])
+    batches = -(-rows // max(1, most))
+    if batches == 1:
+        return jax.vmap(function)(*arrays)
+    size = -(-rows // batches)
+    padded = [pad_rows(array, batches * size) for array in arrays]
+    return lax.map(lambda row: function(*row), padded, batch_size=size)[:rows]
 
 
 def _best_inside(blocks: Cones, point: jax.Array, winner: jax.Array) -> jax.Array:
     """Return one point's best cones [count], given its best blocks [count], where -1 stands for none."""
     count, block = len(winner), blocks.height.shape[1]
-    if count > 1:
-        winner = jnp.sort(winner)  # so that the first cone wins a tie
+    winner = jnp.sort(winner)  # so that the first cone wins a tie
     found = jnp.maximum(winner, 0)
     scores = _score_cones(coordinates(point[None, None]), jax.tree.map(lambda field: field[found], blocks))
-    scores = jnp.where(winner[:, None] < 0, -jnp.inf, scores).reshape(-1)
-    place = _top_places(scores, count)
-    index = found[place // block] * block + place % block
+    place = _top_places(jnp.where(winner[:, None] < 0, -jnp.inf, scores).reshape(-1), count, _cpu_argmax)
+    return found[place // block] * block + place % block
+
+
+def _top_places(scores: jax.Array, count: int, argmax: Argmax) -> jax.Array:
     if count == 1:
-        return index
-    return jnp.where(scores[place] > -jnp.inf, index, index[0])
+        return argmax(scores).astype(jnp.int32)[None]
+    # Without the barrier XLA merges the slice below into top_k, and then sorts every score.
+    top, place = lax.optimization_barrier(
+        lax.top_k(pad_rows(scores, max(count, len(scores)), -jnp.inf), count)
+    )
+    return jnp.where(top > -jnp.inf, place, place[0])
 
 
-def _top_places(scores: jax.Array, count: int) -> jax.Array:
-    if count > 1:
-        return lax.top_k(scores, count)[1]
-    # Two plain reductions take a fraction of the time of argmax. A NaN matches nothing and gives 0.
-    scores = lax.optimization_barrier(scores)
+def _cpu_argmax(scores: jax.Array) -> jax.Array:
+    """Two plain reductions take a fraction of the time of XLA's argmax. A NaN matches nothing and gives 0."""
     places = jnp.arange(len(scores), dtype=jnp.int32)
-    return jnp.where(scores == scores.max(), places, len(scores)).min(keepdims=True) % len(scores)
+    return jnp.where(scores == scores.max(), places, len(scores)).min() % len(scores)

@@ -54,7 +54,7 @@ def fit_solution(
     solver: Solver | None = None,
     progress: bool = True,
 ) -> Solution:
-    """Do `fit`'s work, and return the solver's report with the policy. Its `q` covers the valid rows, padded."""
+    """Do `fit`'s work, and keep the solver's report. Its `q` covers the valid rows, then padding."""
     if is_traced(data, discount, lipschitz, metric):
         raise InputError("fit runs on the host: use npalp.solve inside jit, vmap or grad")
     log = checked(data)

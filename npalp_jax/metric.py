@@ -158,7 +158,7 @@ def separation(first: Coordinates, second: Coordinates, norm: float) -> jax.Arra
     It is taken from coordinate differences: expanding the square would lose three digits or more.
     """
     term = jnp.square if norm == 2 else jnp.abs
-    if isinstance(first, jax.Array):
+    if isinstance(first, jax.Array) and isinstance(second, jax.Array):
         return (jnp.max if norm == math.inf else jnp.sum)(term(first - second), axis=-1)
     terms = [term(a - b) for a, b in zip(first, second, strict=True)]
     return functools.reduce(jnp.maximum if norm == math.inf else jnp.add, terms)

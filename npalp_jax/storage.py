@@ -67,8 +67,8 @@ def read_archive(
     """Return the header and the arrays of an archive of this kind, written at `version` or before."""
     with open(path, "rb") as file:
         try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                if sum(member.file_size for member in archive.zip.infolist()) > MAX_ARCHIVE_BYTES:
+            with zipfile.ZipFile(file) as index, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                if sum(member.file_size for member in index.infolist()) > MAX_ARCHIVE_BYTES:
                     raise InputError(
                         f"{path} unpacks to more than the limit of {MAX_ARCHIVE_BYTES >> 30} GiB"
                     )

@@ -12,7 +12,7 @@ jax.config.update("jax_num_cpu_devices", 2)
 
 
 @pytest.fixture(autouse=True)
-def private_cache(tmp_path_factory, monkeypatch):
+def no_command_cache(monkeypatch):
     monkeypatch.setenv("NPALP_CACHE_DIR", "")
 
 

@@ -12,7 +12,6 @@ from npalp_jax import Status
 from tests.problems import ROWS, assert_close, exact_q, random_log, stack, with_entry
 
 DATA = random_log(0, terminal_share=0)
-QUICK = npalp.PolicyIteration()
 
 
 @pytest.mark.parametrize("transform", [lambda function: function, jax.jit], ids=["eager", "jit"])
@@ -60,6 +59,7 @@ def test_wrong_values_raise_outside_a_trace(entry, arguments, message):
         entry(**{"data": DATA, "lipschitz": 1.0, "discount": 0.9} | arguments)
 
 
+@pytest.mark.core
 def test_a_bad_lane_fails_alone():
     good = dataclasses.replace(DATA, valid=np.ones(ROWS, bool), terminal=np.zeros(ROWS))
     lanes = [

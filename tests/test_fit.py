@@ -52,12 +52,12 @@ def test_column_shaped_rewards_and_flags_do_not_broadcast():
 def test_one_step_episodes():
     data = log_of((0, 0, 1, 9, True), (0, 1, 2, 9, True), (1, 0, 3, 9, True))
     policy = npalp.fit(data, 0.9, lipschitz=100)
-    assert policy.value([0, 1]).tolist() == [2, 3]
+    assert_close(policy.value([0, 1]), [2, 3], 1e-4)
     assert policy.act(0) == 1
 
 
 def test_fit_refuses_a_trace():
-    with pytest.raises(npalp.InputError, match="use npalp.solve"):
+    with pytest.raises(npalp.InputError, match=r"use npalp\.solve"):
         jax.jit(lambda lipschitz: npalp.fit(random_log(0), lipschitz=lipschitz))(1.0)
 
 

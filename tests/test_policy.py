@@ -11,6 +11,7 @@ DATA = random_log(0)
 QUERIES = 2 * np.random.default_rng(1).normal(size=(200, 2))
 
 
+@pytest.mark.core
 def test_value_act_and_explain_match_the_envelope():
     policy = npalp.solve(DATA, 2.0, 0.9).policy
     scores = envelope(DATA.state, exact_q(DATA, 2.0, 0.9), 2.0, QUERIES)

@@ -30,6 +30,7 @@ def rewrite(path, header=None, **arrays):
     np.savez(path, **content | arrays)
 
 
+@pytest.mark.core
 def test_a_policy_comes_back_whole(tmp_path):
     notes = npalp.Notes(state_names=["x", "ü"], action_labels=["left", "stay", "right"])
     data = dataclasses.replace(random_log(0), notes=notes)

@@ -49,6 +49,7 @@ def with_nan_padding(data):
     return dataclasses.replace(data, reward=np.where(data.valid, data.reward, np.nan), **columns)
 
 
+@pytest.mark.core
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("case", CASES)
 def test_values_match_highs_on_the_printed_lp(precision, case, solver):
@@ -104,7 +105,7 @@ def test_the_error_bound_holds_on_random_problems(solver):
     exact = np.stack([exact_q(*problem) for problem in zip(logs, lipschitz, discount, strict=True)])
     assert (abs(np.asarray(solutions.q) - exact).max(axis=1) <= np.asarray(solutions.error_bound)).all()
     if solver.max_iterations is None:
-        assert np.mean(solutions.converged) >= (1 if solver.crossover else 0.95)
+        assert solutions.converged.all()
 
 
 @pytest.mark.parametrize("solver", SOLVERS)

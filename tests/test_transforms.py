@@ -38,7 +38,7 @@ def test_the_accelerators_batching_matches_the_exact_answer():
         assert_close(found, exact_q(data, constant, 0.9), 1e-5)
 
 
-@pytest.mark.parametrize("neighbors", [1, 3])
+@pytest.mark.parametrize("neighbors", [pytest.param(1, marks=pytest.mark.core), 3])
 def test_shard_map_matches_one_device(neighbors):
     domain = npalp.domains.InvertedPendulum()
 
@@ -80,6 +80,7 @@ def test_new_numbers_do_not_recompile(compilations):
     assert not compilations
 
 
+@pytest.mark.core
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_solve_act_and_rollout_lower_for_accelerators(platform):
     domain = npalp.domains.InvertedPendulum()

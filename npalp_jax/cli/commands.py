@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import npalp_jax as npalp
+from npalp_jax.cli.cache import keep_compiled_code
 from npalp_jax.cli.output import print_report
 from npalp_jax.errors import InputError
 from npalp_jax.progress import activity
@@ -41,7 +42,7 @@ class MetricName(enum.StrEnum):
 
 @app.command()
 def demo(
-    episodes: Annotated[int, typer.Option(min=1, max=100_000, help="Random episodes to learn from.")] = 100,
+    episodes: Annotated[int, typer.Option(min=1, max=100_000, help="Random episodes to learn from.")] = 400,
     seed: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Seed of collection and evaluation.")] = 0,
     output: Annotated[
         Path | None,
@@ -59,7 +60,7 @@ def demo(
         output = output or _free_name("npalp-demo", ".png")
         npalp.plot.picture_format(output)
         require_writable(output)
-        _keep_compiled_code()
+        keep_compiled_code()
         domain, keys = npalp.domains.InvertedPendulum(), jax.random.split(jax.random.key(seed))
         data = jax.device_get(npalp.domains.collect(domain, keys[0], episodes).data)
     solution = fit_solution(data, domain.discount, lipschitz=domain.lipschitz, metric=domain.metric(data))
@@ -109,7 +110,7 @@ def fit(
         if output.exists() and log.exists() and output.samefile(log):
             raise InputError(f"the output {output} is the log itself")
         data = npalp.read(log)
-        _keep_compiled_code()
+        keep_compiled_code()
     metrics = {
         MetricName.STANDARDIZED: lambda: npalp.Metric.standardized(data.state),
         MetricName.EUCLIDEAN: npalp.Metric.euclidean,
@@ -152,7 +153,7 @@ def evaluate(
     """Run a policy in a Gymnasium environment."""
     # An environment that prints must not break the JSON.
     with activity("Starting the environments") as show, contextlib.redirect_stdout(sys.stderr):
-        _keep_compiled_code()
+        keep_compiled_code()
         finished = itertools.count(1)
         evaluation = npalp.domains.evaluate_gymnasium(
             npalp.load(policy),
@@ -181,7 +182,7 @@ def act(
         numbers = np.array([float(word) for word in words])
     except ValueError as error:
         raise InputError(f"a state holds only numbers: {error}") from error
-    _keep_compiled_code()
+    keep_compiled_code()
     loaded = npalp.load(policy)
     width = int(np.prod(loaded.state_shape))
     if len(numbers) != width:
@@ -215,7 +216,3 @@ def _free_name(stem: str, ending: str) -> Path:
         Path(f"{stem}-{number}{ending}" if number > 1 else stem + ending) for number in itertools.count(1)
     )
     return next(name for name in names if not os.path.lexists(name))
-
-
-def _keep_compiled_code() -> None:
-    pass

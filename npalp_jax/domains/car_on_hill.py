@@ -28,7 +28,7 @@ class CarOnHill(Domain):
     lipschitz: ClassVar[float] = 1.0
     training_steps: ClassVar[int] = 200
     evaluation_steps: ClassVar[int] = 200
-    random_episode_length: ClassVar[tuple[float, float]] = (50.0, 50.0)
+    random_episode_length: ClassVar[tuple[float, float]] = (50.0, 40.0)
 
     def step(self, key: jax.Array, state: AnyArray, action: AnyArray) -> Step:
         position, velocity = components(state, 2, "state")

@@ -16,7 +16,7 @@ RUNGE_KUTTA_STEPS = 10
 
 @pytree
 class InvertedPendulum(Domain):
-    """State (angle, angular velocity); action a force in [-50, 50]. Reward 1 - (force/50)^2 until it falls."""
+    """State (angle, its rate); action a force in [-50, 50]. Reward 1 - (force/50)^2 until it falls."""
 
     gravity: AnyArray = 9.8
     pole_mass: AnyArray = 2.0
@@ -32,7 +32,7 @@ class InvertedPendulum(Domain):
     lipschitz: ClassVar[float] = 10.0
     training_steps: ClassVar[int] = 3000
     evaluation_steps: ClassVar[int] = 3000
-    random_episode_length: ClassVar[tuple[float, float]] = (9.5, 4.0)
+    random_episode_length: ClassVar[tuple[float, float]] = (9.2, 2.6)
 
     def step(self, key: jax.Array, state: AnyArray, action: AnyArray) -> Step:
         angle, rate = components(state, 2, "state")

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from npalp_jax.arrays import pytree, varying_like
+from npalp_jax.arrays import Carry, pytree, varying_like
 from npalp_jax.lp.program import Program, sum_rows
 
 
@@ -81,13 +81,11 @@ def _refine(
     def size(vector: jax.Array) -> jax.Array:
         return jnp.linalg.norm(vector, norm)
 
-    def correct(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def correct(carry: Carry) -> Carry:
         x, residual, _ = carry
         before = size(residual)
         unit = residual / jnp.where(before > 0, before, 1)
-        step, _ = jax.scipy.sparse.linalg.bicgstab(
-            lambda y: y - apply(y), unit, tol=1e-4, maxiter=sweeps // 2
-        )
+        step = _bicgstab(lambda y: y - apply(y), unit, sweeps // 2)
         helped = size(unit + apply(step) - step) < 0.05
         step = lax.fori_loop(
             jnp.int32(0),
@@ -101,6 +99,32 @@ def _refine(
 
     start = varying_like((guess, term + apply(guess) - guess, jnp.bool_(True)), term)
     return lax.while_loop(lambda carry: carry[2], correct, start)[0]
+
+
+def _bicgstab(apply: Callable[[jax.Array], jax.Array], term: jax.Array, most_steps: jax.Array) -> jax.Array:
+    """Solve apply(x) = term to four digits, or give NaN on a breakdown. JAX's own fails under shard_map."""
+
+    def dot(a: jax.Array, b: jax.Array) -> jax.Array:
+        return (a * b).sum()
+
+    # A sparse term as the shadow vector would break down at once on a chain with no way back.
+    shadow = term + jnp.sin(jnp.arange(len(term), dtype=term.dtype) + 1) * jnp.sqrt(jnp.mean(term**2))
+
+    def step(carry: Carry) -> Carry:
+        x, residual, direction, rho, steps = carry
+        image = apply(direction)
+        alpha = rho / dot(shadow, image)
+        half = residual - alpha * image
+        half_image = apply(half)
+        omega = dot(half_image, half) / jnp.maximum(dot(half_image, half_image), jnp.finfo(term.dtype).tiny)
+        residual = half - omega * half_image
+        new_rho = dot(shadow, residual)
+        following = residual + (new_rho / rho) * (alpha / omega) * (direction - omega * image)
+        return x + alpha * direction + omega * half, residual, following, new_rho, steps + 1
+
+    start = varying_like((jnp.zeros_like(term), term, term, dot(shadow, term), jnp.int32(0)), term)
+    target = 1e-8 * dot(term, term)
+    return lax.while_loop(lambda c: (dot(c[1], c[1]) > target) & (c[4] < most_steps), step, start)[0]
 
 
 def payoff(program: Program, choice: jax.Array, drop: jax.Array) -> jax.Array:

@@ -114,9 +114,9 @@ def _optimize_batch(size: int, batched: list, *arguments: Any) -> tuple[Optimum,
 
     def solve_lane(lane: jax.Array, solve: Callable[..., Optimum]) -> Optimum:
         own = [leaf[lane] if split else leaf for leaf, split in zip(leaves, has_axis, strict=True)]
-        return solve(*structure.unflatten(own))
+        return solve(*jax.tree.unflatten(structure, own))
 
-    axes = structure.unflatten([0 if split else None for split in has_axis])
+    axes = jax.tree.unflatten(structure, [0 if split else None for split in has_axis])
     result = lax.platform_dependent(
         cpu=lambda: lax.map(functools.partial(solve_lane, solve=optimize_compiled), jnp.arange(size)),
         default=lambda: jax.vmap(optimize, axes)(*arguments),

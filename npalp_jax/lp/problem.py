@@ -83,8 +83,8 @@ def checked_lipschitz(lipschitz: AnyArray, data: Transitions) -> AnyArray:
         has_ids = jnp.issubdtype(data.action.dtype, jnp.integer) and data.action.size == len(data.action)
         if lipschitz.ndim > 1 or not lipschitz.size or not has_ids:
             raise InputError(
-                f"lipschitz has shape {lipschitz.shape}: give one number, or one per action id if actions are "
-                "integers; use jax.vmap to try several"
+                f"lipschitz has shape {lipschitz.shape}: give one number, or one per action id if "
+                "actions are integers; use jax.vmap to try several"
             )
         if not is_traced(data):
             action = data.action.reshape(-1)

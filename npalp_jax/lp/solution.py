@@ -26,9 +26,9 @@ class Status(enum.IntEnum):
 
 
 _CAUSES = {
-    Status.ITERATION_LIMIT: "the solver reached its cap; raise max_iterations or max_pricings, or use crossover",
-    Status.INVALID_DATA: "the data has no valid row, or a valid row has a NaN, an infinity, a bad flag or bad "
-    "probabilities; solve it outside jit and vmap to get the row",
+    Status.ITERATION_LIMIT: "the solver reached its cap; raise max_iterations or max_pricings",
+    Status.INVALID_DATA: "the data has no valid row, or a valid row has a NaN, an infinity, a bad flag or "
+    "bad probabilities; solve it outside jit and vmap to get the row",
     Status.INVALID_LIPSCHITZ: "lipschitz is negative or not finite, or has no entry for one of the actions",
     Status.INVALID_DISCOUNT: "discount is outside [0, 1)",
     Status.INVALID_METRIC: "the metric or the action scale gives NaN or infinity on a valid row",

@@ -13,8 +13,8 @@ class PDHG:
     """Restarted, reflected Halpern PDHG, and then by default a crossover to the exact vertex.
 
     tolerance: the Bellman residual to stop at, as a share of the largest value. By default 1e-3 with
-    crossover; without, 1e-3 (1 - discount), which puts the error at 1e-3, or float rounding if that is more.
-    max_iterations: PDHG's cap. By default the steps of 200 restarts with crossover, and of 1,000 without.
+    crossover; without, 5e-4 (1 - discount), for an error under 1e-3, or float rounding if that is more.
+    max_iterations: PDHG's cap. By default the steps of 300 restarts with crossover, and of 1,000 without.
     max_pricings: the crossover's cap.
     """
 
