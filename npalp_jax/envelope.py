@@ -6,6 +6,7 @@ Pricing, values, actions, neighbours and sparsification all call it.
 import dataclasses
 import functools
 import math
+import os
 from collections.abc import Callable
 
 import jax
@@ -94,7 +95,7 @@ def _search_blocks(cones: Cones, points: jax.Array, count: int, lanes: int = 1) 
         _search_tiles, count=count, tile=ACCELERATOR_TILE // lanes, argmax=jnp.argmax
     )
     if queries >= MIN_SWEPT_QUERIES and width <= MAX_UNROLLED_WIDTH:
-        on_cpu = functools.partial(_search_sweep, count=count, tile=CPU_TILE // lanes)
+        on_cpu = functools.partial(_search_even_sweep, count=count, tile=CPU_TILE // lanes)
     else:
         on_cpu = functools.partial(_search_tiles, count=count, tile=CPU_TILE // lanes, argmax=_cpu_argmax)
     return lax.platform_dependent(cones, points, cpu=on_cpu, default=on_accelerator)
@@ -118,6 +119,14 @@ def _in_blocks(cones: Cones, block: int, least: int) -> Cones:
     padded = jax.tree.map(lambda field: pad_rows(field, size), cones)
     padded = padded.with_height(pad_rows(cones.height, size, -jnp.inf))
     return jax.tree.map(lambda field: field.reshape(-1, block, *field.shape[1:]), padded)
+
+
+def _search_even_sweep(cones: Cones, points: jax.Array, count: int, tile: int) -> jax.Array:
+    """Pad the queries to divide evenly among threads, because XLA does not vectorise an uneven split."""
+    multiple = math.lcm(12, os.cpu_count() or 1)
+    multiple = multiple if len(points) >= 8 * multiple else 4
+    padded = pad_rows(points, -(-len(points) // multiple) * multiple)
+    return _search_sweep(cones, padded, count, tile)[:, : len(points)]
 
 
 def _search_sweep(cones: Cones, points: jax.Array, count: int, tile: int) -> jax.Array:
