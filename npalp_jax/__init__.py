@@ -7,11 +7,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from npalp_jax import domains, plot
+    from npalp_jax import bounds, domains, plot
     from npalp_jax.errors import ConvergenceError, InputError
     from npalp_jax.fitting import fit
     from npalp_jax.logs import read
+    from npalp_jax.lp.homotopy import homotopy
     from npalp_jax.lp.neighbors import Neighbors
+    from npalp_jax.lp.path import Path, path
     from npalp_jax.lp.solution import Solution, Status
     from npalp_jax.lp.solve import solve
     from npalp_jax.lp.solvers import PDHG, PolicyIteration
@@ -28,25 +30,31 @@ __all__ = [
     "Metric",
     "Neighbors",
     "Notes",
+    "Path",
     "Policy",
     "PolicyIteration",
     "Solution",
     "Status",
     "Transitions",
+    "bounds",
     "domains",
     "fit",
+    "homotopy",
     "load",
+    "path",
     "plot",
     "read",
     "solve",
 ]
 
-_SUBMODULES = ("domains", "plot")
+_SUBMODULES = ("bounds", "domains", "plot")
 _HOMES = {
     "errors": ("ConvergenceError", "InputError"),
     "fitting": ("fit",),
     "logs": ("read",),
+    "lp.homotopy": ("homotopy",),
     "lp.neighbors": ("Neighbors",),
+    "lp.path": ("Path", "path"),
     "lp.solution": ("Solution", "Status"),
     "lp.solve": ("solve",),
     "lp.solvers": ("PDHG", "PolicyIteration"),

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from npalp_jax import storage
 from npalp_jax.errors import InputError
+from npalp_jax.lp.path import Path as LipschitzPath
 from npalp_jax.policy import Policy
 
 RESOLUTION = 300
@@ -43,6 +44,33 @@ def value_and_action(policy: Policy) -> Figure:
         axes.set_ylabel(y_name, parse_math=False)
         figure.colorbar(mesh).set_label(quantity, parse_math=False)
         axes.legend(loc="upper left", markerscale=5)
+    return figure
+
+
+def path(path: LipschitzPath, rows: int = 12) -> Figure:
+    """Draw values, their slopes and the number of basic samples against L, for evenly spread rows."""
+    solved = np.flatnonzero(~np.isnan(path.error_bound))
+    if np.ndim(path.lipschitz) != 1 or not solved.size:
+        raise InputError("this needs one path with at least one solved point")
+    solved = solved[np.argsort(np.asarray(path.lipschitz)[solved])]
+    lipschitz, q, slope, basic = (
+        np.asarray(field)[solved] for field in (path.lipschitz, path.q, path.slope, path.basic_samples)
+    )
+    valid = np.isfinite(q[0])
+    shown = np.flatnonzero(valid)[:: -(-valid.sum() // rows)]
+
+    figure = Figure(figsize=(12, 3.8), layout="constrained")
+    panels = figure.subplots(1, 3, sharex=True)
+    for axes, curves, style in ((panels[0], q, "default"), (panels[1], slope, "steps-post")):
+        lines = axes.plot(lipschitz, curves[:, shown], color="0.7", linewidth=0.8, drawstyle=style)
+        mean = axes.plot(lipschitz, curves[:, valid].mean(axis=1), ".-", drawstyle=style)
+        axes.legend([lines[0], mean[0]], ["single rows", "mean"])
+    panels[2].plot(lipschitz, basic, ".-")
+    panels[2].yaxis.get_major_locator().set_params(integer=True)
+    for axes, name in zip(panels, ("value q", "slope dq/dL", "basic samples"), strict=True):
+        axes.set(xlabel="Lipschitz constant L", ylabel=name)
+    if lipschitz[0] > 0 and lipschitz[-1] > 30 * lipschitz[0]:
+        panels[0].set_xscale("log")
     return figure
 
 

@@ -7,6 +7,7 @@ from npalp_jax.domains.domain import Domain
 from npalp_jax.domains.evaluation import Evaluation, evaluate
 from npalp_jax.domains.gymnasium_env import evaluate_gymnasium
 from npalp_jax.domains.inverted_pendulum import InvertedPendulum
+from npalp_jax.domains.outcomes import with_outcomes
 
 __all__ = [
     "Bicycle",
@@ -18,4 +19,5 @@ __all__ = [
     "collect",
     "evaluate",
     "evaluate_gymnasium",
+    "with_outcomes",
 ]

@@ -77,7 +77,8 @@ def neighborhood(
 
     # Ties go to the first row, so order the rows by a hash of their content: unbiased, and free of row order.
     size = len(valid)
-    outcome = program.point.reshape(-1, size, program.point.shape[1]).swapaxes(0, 1).reshape(size, -1)
+    outcome = jnp.where(program.live[:, None], program.point, 0)
+    outcome = outcome.reshape(-1, size, program.point.shape[1]).swapaxes(0, 1).reshape(size, -1)
     content = jnp.concatenate(
         [search, cones.height[:, None], outcome, program.weight.T > 0], axis=1, dtype=search.dtype
     )

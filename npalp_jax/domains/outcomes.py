@@ -1,0 +1,30 @@
+"""The paper's full expectation, from a domain's model."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+
+from npalp_jax.arrays import as_float, positive_count
+from npalp_jax.domains.domain import Domain
+from npalp_jax.transitions import Transitions, checked
+
+
+def with_outcomes(domain: Domain, key: jax.Array, data: Transitions, outcomes: int) -> Transitions:
+    """Step each row's state and action `outcomes` times, for equally likely successors and a mean reward."""
+    return _with_outcomes(domain, key, checked(data), positive_count(outcomes, "outcomes"))
+
+
+@functools.partial(jax.jit, static_argnames="outcomes")
+def _with_outcomes(domain: Domain, key: jax.Array, data: Transitions, outcomes: int) -> Transitions:
+    keys = jax.random.split(key, (len(data.state), outcomes))
+    step = jax.vmap(jax.vmap(domain.step, (0, None, None)))
+    next_state, reward, terminal = step(keys, as_float(data.state), data.action)
+    return dataclasses.replace(
+        data,
+        reward=reward.mean(axis=1),
+        next_state=next_state,
+        terminal=terminal,
+        probability=jnp.full_like(reward, 1 / outcomes),
+    )
