@@ -1,6 +1,6 @@
 """Time the library beside its rivals, on whatever device JAX finds, and print the tables of docs/speed.md.
 
-Name the tables to run, or none for all. Only `printed` is slow: it waits minutes for HiGHS.
+Name the tables to run, or none for all. All together take about five minutes on two cores.
 """
 
 import argparse
@@ -20,6 +20,7 @@ from npalp_jax import envelope
 
 PENDULUM = npalp.domains.InvertedPendulum()
 DOMAINS = {"pendulum": PENDULUM, "car": npalp.domains.CarOnHill(), "bicycle": npalp.domains.Bicycle()}
+HIGHS_DEFAULT = 1e-7
 Rows = Iterator[list[str]]
 
 
@@ -77,7 +78,10 @@ def printed() -> Rows:
         q = solve().check().q
         cold = time.perf_counter() - started
         expected = solve_as_printed(
-            npalp.Transitions(**vars(data) | embedded), PENDULUM.lipschitz, PENDULUM.discount
+            npalp.Transitions(**vars(data) | embedded),
+            PENDULUM.lipschitz,
+            PENDULUM.discount,
+            tolerance=HIGHS_DEFAULT,
         ).q
         highs, (ours,) = time.perf_counter() - started - cold, seconds(solve)
         error = abs(q - expected).max() / abs(expected).max()

@@ -26,5 +26,5 @@ def balanced_steps(neighbors: int, runs: int) -> np.ndarray:
 if __name__ == "__main__":
     for count in (1, 5, 15):
         print(
-            f"{count:2} neighbours: {balanced_steps(count, runs=20).mean():.0f} of 3,000 steps, mean of 20 runs"
+            f"{count:2} neighbours: {balanced_steps(count, runs=20).mean():.0f} of 3,000 steps over 20 runs"
         )

@@ -14,7 +14,9 @@ class Answer:
     value: np.ndarray  # the value of each row's state
 
 
-def solve_as_printed(data: npalp.Transitions, lipschitz: float, discount: float, norm: float = 2) -> Answer:
+def solve_as_printed(
+    data: npalp.Transitions, lipschitz: float, discount: float, norm: float = 2, tolerance: float = 1e-10
+) -> Answer:
     """Use a variable for every state and non-terminal successor, and constrain every pair of them."""
     rows = len(data.reward)
     state = np.asarray(data.state, np.float64).reshape(rows, -1)
@@ -29,14 +31,14 @@ def solve_as_printed(data: npalp.Transitions, lipschitz: float, discount: float,
     entries = discount * probability[owner, outcome], (owner, rows + np.arange(len(owner)))
     expectation = sparse.csr_array(entries, shape=(rows, len(points)))
     first, second = np.nonzero(~np.eye(len(points), dtype=bool))
-    distances = spatial.distance_matrix(points, points, p=norm)[first, second]
+    distances = spatial.distance.cdist(points, points, "minkowski", p=norm)[first, second]
     result = optimize.linprog(
         np.ones(len(points)),
         A_ub=sparse.vstack([expectation - identity[:rows], identity[second] - identity[first]]),
         b_ub=np.concatenate([-reward, lipschitz * distances]),
         bounds=(None, None),
         method="highs",
-        options={"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10},
+        options={"primal_feasibility_tolerance": tolerance, "dual_feasibility_tolerance": tolerance},
     )
     if not result.success:
         raise RuntimeError(f"HiGHS failed: {result.message}")

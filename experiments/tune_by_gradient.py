@@ -36,7 +36,7 @@ def tune(steps: int) -> list[dict[str, np.ndarray]]:
         policy = npalp.solve(train, lipschitz, DISCOUNT, metric=npalp.Metric.scaled(weights)).policy
         backup = (held_out.reward + DISCOUNT * policy.value(held_out.next_state)).reshape(2, -1).max(axis=0)
         error = jnp.mean((policy.value(states) - backup) ** 2)
-        right = jnp.mean(policy.act(states) == (states[:, 0] < 0))
+        right = jnp.mean(policy.act(states) == (states[:, 0] < 0).astype(int))
         return error, {"lipschitz": lipschitz, "weights": weights, "loss": error, "right_actions": right}
 
     optimizer = optax.adam(0.1)

@@ -1,18 +1,18 @@
 """`fit`: the host's way from a log to a policy. It checks, pads, reports progress and raises."""
 
 import dataclasses
-import functools
-from collections.abc import Callable
 
 import jax
 import numpy as np
 
-from npalp_jax.arrays import AnyArray, is_traced, padded_size
+from npalp_jax.arrays import AnyArray, is_traced, pad_rows, padded_size, trailing
 from npalp_jax.errors import InputError
 from npalp_jax.lp.neighbors import Neighbors, checked_neighbors
+from npalp_jax.lp.optimize import optimize
+from npalp_jax.lp.problem import Problem, assemble, pose
 from npalp_jax.lp.solution import Solution
-from npalp_jax.lp.solve import solve_with_progress
-from npalp_jax.lp.solvers import Solver
+from npalp_jax.lp.solve import describe, with_logged_actions
+from npalp_jax.lp.solvers import Solver, checked_solver
 from npalp_jax.metric import Metric
 from npalp_jax.policy import Policy
 from npalp_jax.progress import activity
@@ -57,42 +57,42 @@ def fit_solution(
     """Do `fit`'s work, and keep the solver's report. Its `q` covers the valid rows, then padding."""
     if is_traced(data, discount, lipschitz, metric):
         raise InputError("fit runs on the host: use npalp.solve inside jit, vmap or grad")
-    log = checked(data)
+    log, solver = checked(data), checked_solver(solver)
     if metric is None:
         metric = Metric.standardized(log.state, valid=log.valid)
-    # Solve the valid rows alone, so that a log that is mostly padding costs no more than its content.
+    problem = pose(log, lipschitz, discount, metric, _with_standard_actions(neighbors, log))
     rows = np.flatnonzero(log.valid).astype(np.int32)
-    packed = jax.tree.map(lambda column: column[rows], log).padded(padded_size(len(rows)))
+    packed = _packed(problem, rows)
 
     with activity(f"Compiling for {len(rows):,} transitions", progress) as show:
-        solution = solve_with_progress(
-            packed,
-            lipschitz,
-            discount,
-            metric=metric,
-            neighbors=_with_standard_actions(neighbors, log),
-            solver=solver,
-            on_round=functools.partial(_show_round, show),
-        ).check()
+
+        def show_round(phase: str, pricings: int, residual: float) -> None:
+            show(f"{phase}: pricing {pricings}, residual {residual:.1e} of the largest value")
+
+        # One pricing at a time from the host, so that it can report and be interrupted.
+        program, status = assemble(packed)
+        solution = describe(packed, program, status, optimize(program, solver, show_round)).check()
         show("Dropping non-basic samples")
-        policy = solution.policy.sparsify()
+        policy = with_logged_actions(solution, packed.data).policy.sparsify()
 
-    state = np.zeros((len(log.valid), *policy.state_shape), policy.centered_state.dtype)
-    state[rows] = np.asarray(policy.centered_state)[: len(rows)]
-    row, state, valid = jax.device_put((rows[np.asarray(policy.row)], state, log.valid.copy()))
-    return dataclasses.replace(
-        solution, policy=dataclasses.replace(policy, row=row, centered_state=state, valid=valid)
+    state = np.where(trailing(log.valid, log.state.ndim), problem.data.state, 0)
+    row, state, valid = jax.device_put((rows[np.asarray(policy.row)], state, log.valid))
+    policy = dataclasses.replace(policy, row=row, centered_state=state, valid=valid, notes=log.notes)
+    return dataclasses.replace(solution, policy=policy)
+
+
+def _packed(problem: Problem, rows: np.ndarray) -> Problem:
+    """Keep the valid rows alone, then pad them to a size that other logs share."""
+    data, action_id = jax.tree.map(
+        lambda column: pad_rows(column[rows], padded_size(len(rows))), (problem.data, problem.action_id)
     )
+    return dataclasses.replace(problem, data=data, action_id=action_id)
 
 
-def _show_round(show: Callable[[str], None], phase: str, pricings: int, residual: float) -> None:
-    show(f"{phase}: pricing {pricings}, residual {residual:.1e} of the largest value")
-
-
-def _with_standard_actions(neighbors: int | Neighbors, log: Transitions) -> Neighbors:
+def _with_standard_actions(neighbors: int | Neighbors, log: Transitions) -> int | Neighbors:
     """Put continuous actions on the scale of standardised states, unless the caller chose a scale."""
-    given = neighbors.action_scale if isinstance(neighbors, Neighbors) else None
     filled = checked_neighbors(neighbors, log.action)
-    if given is None and not filled.discrete:
-        given = Metric.standardized(log.action, valid=log.valid).weight
-    return dataclasses.replace(filled, action_scale=given)
+    chosen = isinstance(neighbors, Neighbors) and neighbors.action_scale is not None
+    if chosen or filled.discrete or filled.count == 1:
+        return neighbors
+    return dataclasses.replace(filled, action_scale=Metric.standardized(log.action, valid=log.valid).weight)

@@ -8,6 +8,7 @@ import npalp_jax as npalp
 from tests.problems import random_log
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_num_cpu_devices", 2)
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import h5py
 import jax
 import numpy as np
 from scipy import spatial
@@ -39,6 +40,19 @@ def log_of(*rows):
     return npalp.Transitions(**dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True)))
 
 
+def write_columns(path, columns):
+    with h5py.File(path, "w") as file:
+        for name, column in columns.items():
+            if column is not None:
+                file[name] = column
+    return path
+
+
+def write_log(path, data):
+    names = "state", "action", "reward", "next_state", "terminal"
+    return write_columns(path, {name: getattr(data, name) for name in names})
+
+
 def stack(trees):
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
@@ -51,7 +65,9 @@ def with_entry(data, name, index, value):
 
 def envelope(states, q, lipschitz, queries, norm=2):
     """Return every cone's height at every query."""
-    return q[None] - np.reshape(lipschitz, (1, -1)) * spatial.distance_matrix(queries, states, p=norm)
+    return q[None] - np.reshape(lipschitz, (1, -1)) * spatial.distance.cdist(
+        queries, states, "minkowski", p=norm
+    )
 
 
 def exact_q(data, lipschitz, discount):

@@ -8,7 +8,7 @@ import npalp_jax as npalp
 from npalp_jax import bounds
 from tests.problems import assert_close, envelope, log_of, random_log
 
-# On [0, 1], action a takes s to (s + a) / 2, and the reward is s. So L_r = 1, L_p = 1/2, and action 1 is best.
+# On [0, 1], action a takes s to (s + a) / 2, and the reward is s. So L_r = 1, L_p = 1/2; action 1 is best.
 DISCOUNT = 0.8
 SLOPE = 1 / (1 - DISCOUNT / 2)
 V_MAX = 1 / (1 - DISCOUNT)

@@ -9,16 +9,13 @@ import pytest
 
 import npalp_jax as npalp
 from npalp_jax.cli import main
-from tests.problems import random_log
-from tests.test_logs import write_log
+from tests.problems import random_log, write_log
 
 
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    data = random_log(0, width=3)
-    columns = {"observations": data.state, "actions": data.action / 2, "rewards": data.reward}
-    write_log("log.h5", columns | {"terminals": data.terminal, "next_observations": data.next_state})
+    write_log("log.h5", random_log(0, width=3))
 
     def run(*arguments):
         with pytest.raises(SystemExit) as ending:

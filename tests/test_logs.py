@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import npalp_jax as npalp
+from tests.problems import write_columns
 
 STEPS = {
     "observations": [[0.0], [1.0], [50.0], [51.0]],
@@ -11,14 +12,6 @@ STEPS = {
     "terminals": [0, 0, 0, 1],
     "timeouts": [0, 1, 0, 0],
 }
-
-
-def write_log(path, columns):
-    with h5py.File(path, "w") as file:
-        for name, column in columns.items():
-            if column is not None:
-                file[name] = column
-    return path
 
 
 @pytest.mark.parametrize(
@@ -34,7 +27,7 @@ def write_log(path, columns):
     ids=["D4RL", "upper case columns", "both flags", "d3rlpy", "episode ids", "done"],
 )
 def test_rows_pair_inside_episodes(tmp_path, columns):
-    data = npalp.read(write_log(tmp_path / "log.h5", columns))
+    data = npalp.read(write_columns(tmp_path / "log.h5", columns))
     assert data.state.ravel().tolist() == [0, 50, 51]
     assert data.next_state.ravel().tolist()[:2] == [1, 51]
     assert data.action.ravel().tolist() == [0, 3, 0]
@@ -46,7 +39,7 @@ def test_rows_pair_inside_episodes(tmp_path, columns):
 
 def test_a_time_limit_with_a_next_state_is_an_ordinary_transition(tmp_path):
     following = [[1.0], [2.0], [51.0], [np.nan]]
-    data = npalp.read(write_log(tmp_path / "log.h5", STEPS | {"next_observations": following}))
+    data = npalp.read(write_columns(tmp_path / "log.h5", STEPS | {"next_observations": following}))
     np.testing.assert_array_equal(data.next_state, following)
     assert data.terminal.tolist() == [False, False, False, True]
 
@@ -67,11 +60,11 @@ def test_a_time_limit_with_a_next_state_is_an_ordinary_transition(tmp_path):
 )
 def test_a_bad_log_names_the_file_and_the_cause(tmp_path, columns, message):
     with pytest.raises(npalp.InputError, match=f"log.h5: .*{message}"):
-        npalp.read(write_log(tmp_path / "log.h5", STEPS | columns))
+        npalp.read(write_columns(tmp_path / "log.h5", STEPS | columns))
 
 
 def test_a_cut_off_file_is_refused(tmp_path):
-    path = write_log(tmp_path / "log.h5", STEPS)
+    path = write_columns(tmp_path / "log.h5", STEPS)
     path.write_bytes(path.read_bytes()[:1000])
     with pytest.raises(npalp.InputError, match="damaged"):
         npalp.read(path)
@@ -79,7 +72,7 @@ def test_a_cut_off_file_is_refused(tmp_path):
 
 @pytest.mark.parametrize("shape", [(10**10, 1), (4, 10**10)])
 def test_a_log_past_the_limit_is_refused_unread(tmp_path, shape):
-    path = write_log(tmp_path / "log.h5", STEPS | {"observations": None})
+    path = write_columns(tmp_path / "log.h5", STEPS | {"observations": None})
     with h5py.File(path, "a") as file:
         file.create_dataset("observations", shape, "f4", chunks=True)
     with pytest.raises(npalp.InputError, match="over the limit"):

@@ -18,7 +18,7 @@ def test_each_kind_of_metric_gives_a_hand_computed_distance(norm, expected):
     for metric in (
         npalp.Metric.scaled([2, 8], norm=norm),
         npalp.Metric.linear([[0, 2, 0], [8, 0, 0]], norm=norm),
-        npalp.Metric.from_function(lambda scale, state: scale * state, jnp.array([2, 8]), norm=norm),
+        npalp.Metric.from_function(lambda scale, state: scale * state, jnp.array([2.0, 8.0]), norm=norm),
     ):
         np.testing.assert_allclose(metric.distance(first, second), [expected])
     np.testing.assert_allclose(npalp.Metric.euclidean(norm=norm).distance([[0, 0]], [[6, 8]]), [expected])

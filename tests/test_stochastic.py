@@ -31,6 +31,7 @@ def test_stochastic_programs_match_highs(precision, solver):
         solution = npalp.solve(data, lipschitz, discount, solver=solver).check()
         expected = solve_as_printed(data, lipschitz, discount).q
         assert_close(solution.q, expected, 1e-4 if precision is np.float32 else 1e-8)
+        assert abs(solution.q - expected).max() <= solution.error_bound + 1e-9 * abs(expected).max()
         assert not solution.handover_residual > 1e-3
 
 
@@ -120,7 +121,7 @@ def averaged_q(data, apart, count, lipschitz, discount):
 def test_discrete_neighbours_match_a_brute_force_fixed_point(count):
     data = random_log(0)
     apart = np.where(
-        data.action[:, None] == data.action, spatial.distance_matrix(data.state, data.state), np.inf
+        data.action[:, None] == data.action, spatial.distance.cdist(data.state, data.state), np.inf
     )
     expected = averaged_q(data, apart, count, 2.0, 0.9)
     assert_close(npalp.solve(data.padded(48), 2.0, 0.9, neighbors=count).q[:ROWS], expected, 1e-5)
@@ -138,7 +139,7 @@ def test_continuous_neighbours_match_a_brute_force_fixed_point():
     solution = npalp.solve(
         data, 2.0, 0.9, neighbors=npalp.Neighbors(count=4, action_scale=[0.5, 3]), solver=QUICK
     )
-    assert_close(solution.q, averaged_q(data, spatial.distance_matrix(joint, joint), 4, 2.0, 0.9), 1e-5)
+    assert_close(solution.q, averaged_q(data, spatial.distance.cdist(joint, joint), 4, 2.0, 0.9), 1e-5)
 
 
 def test_tied_neighbours_do_not_depend_on_row_order():

@@ -37,7 +37,7 @@ def d_max(
     """Return the largest distance from any of `states` to its nearest sample, of each action in turn.
 
     `states` should cover the region of interest finely. `actions` lists the discrete actions, by default
-    those logged; one never sampled gives inf. `per_action=False` is the paper's form, for which any sample counts.
+    those logged; one never sampled gives inf. `per_action=False` is the paper's form: any sample counts.
     """
     problem = pose(data, 0.0, 0.0, metric, 1)
     queries, batch = problem.metric.as_rows(states, problem.data.state.shape[1:])
@@ -104,7 +104,9 @@ def rows_by_action(problem: Problem, actions: AnyArray) -> tuple[AnyArray, AnyAr
         actions = np.unique(logged[valid], axis=0)
     actions = as_array(actions, "actions")
     if actions.ndim == 0 or not 0 < len(actions) <= MAX_ACTIONS:
-        raise InputError(f"this needs from 1 to {MAX_ACTIONS} discrete actions, not {actions.shape[:1]}")
+        raise InputError(
+            f"this works per action, on 1 to {MAX_ACTIONS} discrete ones, but they have shape {actions.shape}"
+        )
     if actions[0].size != logged[0].size:
         raise InputError(f"actions has shape {actions.shape}, but one logged action has {logged.shape[1:]}")
     actions = actions.reshape(len(actions), *logged.shape[1:])

@@ -34,7 +34,7 @@ from npalp_jax.transitions import Transitions
 
 @pytree
 class UpperBound:
-    """At least V*, if L is at least the constant of every Q*(., a), expectations are exact and v_max is true."""
+    """At least V*, if L bounds the slope of every Q*(., a), expectations are exact and v_max is true."""
 
     metric: Metric
     cones: Cones  # [n], upside down, so that the highest is the tightest
@@ -128,7 +128,7 @@ def _descend(problem: Problem, rows: jax.Array, v_max: jax.Array) -> tuple[Cones
         return jnp.where(program.valid, program.backup(value), 0)
 
     def fell(before: jax.Array, after: jax.Array) -> jax.Array:
-        return (before - after).max() > 4 * eps * jnp.maximum(largest(after, program.live), abs(ceiling))
+        return (before - after).max() > 4 * eps * largest(after, program.live)
 
     def price_and_sweep(carry: Carry) -> Carry:
         # The minimum over one sample an action is no lower than that over all, so cheap sweeps stay safe.

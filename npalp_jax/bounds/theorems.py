@@ -33,7 +33,7 @@ def approximation_error(
         reward_range=reward_range, discount=discount, lipschitz=lipschitz, true_lipschitz=true_lipschitz
     )
     shortfall = jnp.maximum(1 - lipschitz / jnp.where(true_lipschitz == 0, 1, true_lipschitz), 0)
-    return reward_range / (1 - discount) ** 2 * shortfall * (true_lipschitz != 0)
+    return reward_range / (1 - discount) ** 2 * jnp.where(true_lipschitz == 0, 0, shortfall)
 
 
 def value_error(

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from npalp_jax import envelope
-from npalp_jax.arrays import AnyArray, positive_count, pytree, varying_like
+from npalp_jax.arrays import AnyArray, Carry, positive_count, pytree, varying_like
 from npalp_jax.errors import InputError
 from npalp_jax.lp.neighbors import Neighbors
 from npalp_jax.lp.optimize import optimize
@@ -59,7 +59,6 @@ def _homotopy(problem: Problem, breakpoints: int) -> Path:
     problem = lax.stop_gradient(problem)
     family = Family.of(problem)
     optimum = optimize(family.at(problem.lipschitz), PolicyIteration())
-    Carry = tuple[jax.Array, jax.Array]  # L, and a choice that is optimal there
 
     @jax.jit
     def visit(carry: Carry) -> tuple[Carry, Path]:
@@ -125,7 +124,7 @@ def _find_rivals(family: Family, lipschitz: jax.Array, choice: jax.Array) -> _Ve
             live & (gain > least_gain), jnp.where(lipschitz + wait > lipschitz, wait, 0), jnp.inf
         )
 
-    def shorten(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def shorten(carry: Carry) -> Carry:
         rival, wait, _ = carry
         # The cones at L + wait, over 1 + wait: as the wait grows to inf, only the rates are left.
         near = 1 / (1 + wait.min())

@@ -79,9 +79,8 @@ def neighborhood(
     size = len(valid)
     outcome = jnp.where(program.live[:, None], program.point, 0)
     outcome = outcome.reshape(-1, size, program.point.shape[1]).swapaxes(0, 1).reshape(size, -1)
-    content = jnp.concatenate(
-        [search, cones.height[:, None], outcome, program.weight.T > 0], axis=1, dtype=search.dtype
-    )
+    goes_on = program.live.reshape(-1, size).T.astype(search.dtype)
+    content = jnp.concatenate([search, cones.height[:, None], outcome, goes_on], axis=1)
     order = jnp.argsort(_hash_rows(lax.stop_gradient(content))).astype(jnp.int32)
     found = order[envelope.nearest(search[order], valid[order], search, neighbors.count, cones.norm)]
 

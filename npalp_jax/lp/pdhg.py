@@ -20,6 +20,7 @@ HANDOVER_RESIDUAL = 1e-3
 MIN_EPOCH = 200  # steps between restarts; shorter epochs diverge
 SLACK_STEP = 0.01  # the dual step of a slack candidate, beside its point's tightest one
 PRIMAL_WEIGHT = 0.03  # over horizon times typical violation; at 0.3 near ties hold the residual on a plateau
+PATIENCE = 40  # pricings in which the residual must halve, or the crossover takes over
 ROWS_PER_RESTART, MAX_RESTARTS = 10_000, 8  # between pricings, whose cost grows faster than an epoch's
 
 
@@ -29,6 +30,8 @@ class State:
     candidates: Candidates
     pricing: Pricing  # of `value`
     value_range: jax.Array  # [2]: holds every optimal value
+    milestone: jax.Array  # the residual when it last halved
+    stalled: jax.Array  # pricings since then
     iterations: jax.Array
     pricings: jax.Array
     converged: jax.Array
@@ -44,6 +47,8 @@ def start(program: Program, candidates: Candidates, first: Pricing) -> State:
         candidates=candidates,
         pricing=first,
         value_range=jnp.stack([value.min(initial=0), value.max(initial=0)]) * program.horizon,
+        milestone=jnp.full_like(first.residual, jnp.inf),
+        stalled=jnp.int32(0),
         iterations=jnp.int32(0),
         pricings=jnp.int32(0),
         converged=jnp.bool_(False),
@@ -76,15 +81,20 @@ def advance(program: Program, solver: PDHG, state: State) -> State:
     )
     pricing = program.price(value)
     converged = pricing.relative_residual <= _tolerance(program, solver)
+    halved = pricing.residual < state.milestone / 2
+    stalled = jnp.where(halved, 0, state.stalled + 1)
+    gives_up = (iterations >= cap) | (solver.crossover & (stalled >= PATIENCE))
     return State(
         value=value,
         candidates=state.candidates.admit(pricing, dual),
         pricing=pricing,
         value_range=state.value_range,
+        milestone=jnp.where(halved, pricing.residual, state.milestone),
+        stalled=stalled,
         iterations=iterations,
         pricings=state.pricings + 1,
         converged=converged,
-        done=converged | (iterations >= cap) | ~jnp.isfinite(pricing.residual),
+        done=converged | gives_up | ~jnp.isfinite(pricing.residual),
     )
 
 
@@ -103,7 +113,7 @@ def _epoch(program: Program, state: State, value: jax.Array, steps: jax.Array) -
     seated = jnp.where(tightest, occupancy[None], 0)
 
     weight = PRIMAL_WEIGHT / program.horizon / _typical_size(rows.at_place(violation, place), occupancy)
-    size = jnp.where(tightest, 1, SLACK_STEP) * (candidates.drop < jnp.inf) * occupancy[None]
+    size = jnp.where(tightest, 1, jnp.where(candidates.drop < jnp.inf, SLACK_STEP, 0)) * occupancy[None]
     primal_step = jnp.where(live, 0.99 / (weight * (sum_rows(size) + inflow(size))), 0)
     dual_step = weight * size / (1 + sum_rows(program.weight)[candidates.sample])
     low, high = state.value_range[0] - value, state.value_range[1] - value

@@ -76,8 +76,9 @@ def certify(
         largest(jnp.linalg.norm(points, cones.norm, axis=1), used)
         for points, used in ((cones.apex, valid), (program.point, program.live))
     )
-    rounding = jnp.finfo(value.dtype).eps * (4 * values + abs(offset) + largest(cones.slope, valid) * reach)
-    error_bound = (residual + rounding) * program.horizon
+    roundings = 3 + len(program.weight) ** 0.5  # a backup sums over its successors
+    rounding = roundings * values + abs(offset) + largest(cones.slope, valid) * reach
+    error_bound = (residual + jnp.finfo(value.dtype).eps * rounding) * program.horizon
     ending = jnp.where(converged, Status.CONVERGED.value, Status.ITERATION_LIMIT.value)
     ending = jnp.where(jnp.isfinite(error_bound), ending, Status.OVERFLOW.value)
     status = jnp.where(status == Status.CONVERGED.value, ending, status).astype(jnp.int32)

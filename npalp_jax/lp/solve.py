@@ -10,7 +10,7 @@ from jax import lax
 from npalp_jax.arrays import AnyArray, as_array, trailing
 from npalp_jax.lp.derivative import differentiable_value
 from npalp_jax.lp.neighbors import Neighbors
-from npalp_jax.lp.optimize import OnRound, Optimum, Work, optimize, optimize_compiled
+from npalp_jax.lp.optimize import Optimum, Work, optimize_compiled
 from npalp_jax.lp.problem import Problem, assemble, pose
 from npalp_jax.lp.program import Program
 from npalp_jax.lp.solution import Solution, certify, unless_failed
@@ -37,23 +37,6 @@ def solve(
     """
     problem = pose(data, lipschitz, discount, metric, neighbors)
     return with_logged_actions(_solve(problem, checked_solver(solver)), data)
-
-
-def solve_with_progress(
-    data: Transitions,
-    lipschitz: AnyArray,
-    discount: AnyArray,
-    *,
-    metric: Metric | None,
-    neighbors: int | Neighbors,
-    solver: Solver | None,
-    on_round: OnRound,
-) -> Solution:
-    """Run `solve` one pricing at a time from the host, so that it can report and be interrupted."""
-    problem = pose(data, lipschitz, discount, metric, neighbors)
-    program, status = assemble(problem)
-    optimum = optimize(program, checked_solver(solver), on_round)
-    return with_logged_actions(describe(problem, program, status, optimum), data)
 
 
 @jax.jit
