@@ -75,6 +75,13 @@ def test_one_row_with_no_padding():
     assert_close(solution.q, [(1 - 0.9 * 0.5) / 0.1], 1e-6)
 
 
+def test_the_error_bound_covers_distances_that_underflow():
+    data = random_log(0)
+    tiny = dataclasses.replace(data, state=1e-25 * data.state, next_state=1e-25 * data.next_state)
+    solution = npalp.solve(tiny, 2e25, 0.9)
+    assert abs(solution.q - exact_q(data, 2.0, 0.9)).max() <= solution.error_bound
+
+
 def test_the_dual_is_the_discounted_occupancy():
     data = log_of((0, 0, 0.0, 1, False), (1, 0, 1.0, 1, False), (1, 1, -1.0, 9, True))
     # Both successors are state 1, where row 1 is then used for ever.

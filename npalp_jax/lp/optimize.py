@@ -16,6 +16,7 @@ from npalp_jax.lp.chain import Chain
 from npalp_jax.lp.program import Pricing, Program
 from npalp_jax.lp.solvers import PDHG, Solver
 
+Result = TypeVar("Result")
 State = TypeVar("State", pdhg.State, crossover.State)
 # Called after each pricing with the phase, its pricings so far, and the residual over the largest value.
 OnRound = Callable[[str, int, float], None]
@@ -44,23 +45,33 @@ class Optimum(Work):
 def optimize(program: Program, solver: Solver, on_round: OnRound | None = None) -> Optimum:
     """Solve the program. With `on_round` the host runs the outer loops, so nothing may be traced."""
 
+    def compiled(function: Callable[..., Result]) -> Callable[..., Result]:
+        return function if on_round is None else _outermost(function)
+
     def repeat(phase: str, advance: Callable[..., State], state: State) -> State:
         if on_round is None:
             return run_rounds(advance, program, solver, state)
         while not state.done:
-            state = advance(program, solver, state)
+            state = compiled(advance)(program, solver, state)
             on_round(phase, int(state.pricings), float(relative_residual(state.pricing)))
         return state
 
-    pricing, candidates = cold_start(program)
+    pricing, candidates = compiled(cold_start)(program)
     handover = None
     if isinstance(solver, PDHG):
         handover = repeat("PDHG", pdhg.advance, pdhg.start(program, candidates, pricing))
         if not solver.crossover:
             return conclude(program, handover, None)
         pricing, candidates = handover.pricing, handover.candidates
-    vertex = crossover.start(program, candidates, pricing, rows.nearest_samples(program))
+    vertex = crossover.start(program, candidates, pricing, compiled(rows.nearest_samples)(program))
     return conclude(program, handover, repeat("crossover", crossover.advance, vertex))
+
+
+@functools.cache
+def _outermost(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Let the kernel use AVX-512 where the CPU has it. Only an outermost jit can take compiler options."""
+    options = {"xla_cpu_prefer_vector_width": 512} if jax.default_backend() == "cpu" else None
+    return jax.jit(function, compiler_options=options)
 
 
 def run_rounds(advance: Callable[..., State], program: Program, solver: Solver, state: State) -> State:

@@ -77,8 +77,11 @@ def certify(
         for points, used in ((cones.apex, valid), (program.point, program.live))
     )
     roundings = 3 + len(program.weight) ** 0.5  # a backup sums over its successors
-    rounding = roundings * values + abs(offset) + largest(cones.slope, valid) * reach
-    error_bound = (residual + jnp.finfo(value.dtype).eps * rounding) * program.horizon
+    steepest = largest(cones.slope, valid)
+    rounding = roundings * values + abs(offset) + steepest * reach
+    precision = jnp.finfo(value.dtype)
+    unseen = (float(precision.tiny) * program.point.shape[1]) ** 0.5  # a shorter distance squares to 0
+    error_bound = (residual + precision.eps * rounding + steepest * unseen) * program.horizon
     ending = jnp.where(converged, Status.CONVERGED.value, Status.ITERATION_LIMIT.value)
     ending = jnp.where(jnp.isfinite(error_bound), ending, Status.OVERFLOW.value)
     status = jnp.where(status == Status.CONVERGED.value, ending, status).astype(jnp.int32)
