@@ -94,7 +94,7 @@ def conclude(program: Program, handover: pdhg.State | None, vertex: crossover.St
     assert last is not None
     choice = last.pricing.best if vertex is None else vertex.candidates.pick(vertex.place)[0]
     occupancy = Chain.of(program, choice).occupancy(program.live.astype(last.value.dtype))
-    dual = program.by_sample(choice, occupancy)
+    dual = program.by_sample([choice], [occupancy])
     none = jnp.int32(0)
     return Optimum(
         value=last.value,

@@ -23,6 +23,8 @@ PRIMAL_WEIGHT = 0.03  # over horizon times typical violation; at 0.3 near ties h
 PATIENCE = 40  # pricings in which the residual must halve, or the crossover takes over
 ROWS_PER_RESTART, MAX_RESTARTS = 10_000, 8  # between pricings, whose cost grows faster than an epoch's
 
+Places = list[jax.Array]  # C vectors [m]
+
 
 @pytree
 class State:
@@ -102,9 +104,11 @@ def _epoch(program: Program, state: State, value: jax.Array, steps: jax.Array) -
     """Restart from `value`, and return the values and dual weights [C, m] after `steps` steps."""
     candidates, live = state.candidates, program.live
 
-    def inflow(dual: jax.Array) -> jax.Array:
-        return program.inflow(program.by_sample(candidates.sample, dual))
+    # One flat vector per place is faster on a CPU than a [C, m] array.
+    def inflow(dual: Places) -> jax.Array:
+        return program.inflow(program.by_sample(samples, dual))
 
+    samples = list(candidates.sample)
     violation = candidates.scores(program.backup(value)) - value[None]
     violation = jnp.maximum(violation, jnp.finfo(violation.dtype).min)
     place = rows.best_place(violation)
@@ -114,32 +118,36 @@ def _epoch(program: Program, state: State, value: jax.Array, steps: jax.Array) -
 
     weight = PRIMAL_WEIGHT / program.horizon / _typical_size(rows.at_place(violation, place), occupancy)
     size = jnp.where(tightest, 1, jnp.where(candidates.drop < jnp.inf, SLACK_STEP, 0)) * occupancy[None]
-    primal_step = jnp.where(live, 0.99 / (weight * (sum_rows(size) + inflow(size))), 0)
+    primal_step = jnp.where(live, 0.99 / (weight * (sum_rows(size) + inflow(list(size)))), 0)
     dual_step = weight * size / (1 + sum_rows(program.weight)[candidates.sample])
     low, high = state.value_range[0] - value, state.value_range[1] - value
     most_dual = live.size * program.horizon
 
     # Both iterates are moves since the restart, so float32 keeps its digits near the optimum.
     # The seated dual is feasible, so only its move enters the primal's gradient.
-    def reflected_primal(move: jax.Array, dual_move: jax.Array) -> jax.Array:
-        return 2 * jnp.clip(move + primal_step * (sum_rows(dual_move) - inflow(dual_move)), low, high) - move
+    def reflected_primal(move: jax.Array, dual_move: Places) -> jax.Array:
+        return 2 * jnp.clip(move + primal_step * (sum(dual_move) - inflow(dual_move)), low, high) - move
 
-    def next_dual(dual_move: jax.Array, reflected: jax.Array, expected: jax.Array) -> jax.Array:
-        gradient = violation + take(expected, candidates.sample) - reflected[None]
-        return jnp.clip(dual_move + dual_step * gradient, -seated, most_dual)
+    constants = list(zip(samples, violation, dual_step, -seated, strict=True))
+
+    def next_dual(dual_move: Places, reflected: jax.Array, expected: jax.Array) -> Places:
+        return [
+            jnp.clip(moved + step * (excess + take(expected, sample) - reflected), least, most_dual)
+            for moved, (sample, excess, step, least) in zip(dual_move, constants, strict=True)
+        ]
 
     # The loop is cut after the primal half of a step, or XLA would redo that half inside the gather.
-    def halpern_step(k: jax.Array, now: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def halpern_step(k: jax.Array, now: tuple) -> tuple:
         _, dual_move, reflected, expected = now
         keep = 1 - 1 / (k + 2).astype(value.dtype)
-        move = keep * reflected
-        dual_move = keep * (2 * next_dual(dual_move, reflected, expected) - dual_move)
+        move, stepped = keep * reflected, next_dual(dual_move, reflected, expected)
+        dual_move = [keep * (2 * new - old) for new, old in zip(stepped, dual_move, strict=True)]
         reflected = reflected_primal(move, dual_move)
         return move, dual_move, reflected, program.expect(reflected)
 
-    first = jax.tree.map(jnp.zeros_like, (value, seated, value, program.cones.height))
+    first = jax.tree.map(jnp.zeros_like, (value, list(seated), value, program.cones.height))
     move, *last = lax.fori_loop(jnp.int32(0), steps - 1, halpern_step, varying_like(first, (program, state)))
-    return value + (move + last[1]) / 2, seated + next_dual(*last)
+    return value + (move + last[1]) / 2, seated + jnp.stack(next_dual(*last))
 
 
 def _typical_size(violation: jax.Array, occupancy: jax.Array) -> jax.Array:

@@ -50,10 +50,12 @@ class Program:
             return sent.reshape(-1)
         return jnp.zeros_like(sent, shape=self.live.shape).at[self.successor].add(sent)
 
-    def by_sample(self, sample: jax.Array, mass: jax.Array) -> jax.Array:
-        """Sum `mass` by the sample that each entry points to, [n]."""
-        total = jnp.zeros_like(mass, shape=self.valid.shape)
-        return total.at[sample].add(mass, mode="promise_in_bounds", wrap_negative_indices=False)
+    def by_sample(self, samples: list[jax.Array], masses: list[jax.Array]) -> jax.Array:
+        """Sum the masses by the sample that each entry points to, [n]."""
+        total = jnp.zeros_like(masses[0], shape=self.valid.shape)
+        for sample, mass in zip(samples, masses, strict=True):
+            total = total.at[sample].add(mass, mode="promise_in_bounds", wrap_negative_indices=False)
+        return total
 
     def backup(self, value: jax.Array) -> jax.Array:
         """Return q = r + W v, [n]."""
