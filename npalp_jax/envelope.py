@@ -220,11 +220,10 @@ def _best_inside(blocks: Cones, point: jax.Array, winner: jax.Array) -> jax.Arra
 def _top_places(scores: jax.Array, count: int, argmax: Argmax) -> jax.Array:
     if count == 1:
         return argmax(scores).astype(jnp.int32)[None]
-    # Without the barrier XLA merges the slice below into top_k, and then sorts every score.
-    top, place = lax.optimization_barrier(
-        lax.top_k(pad_rows(scores, max(count, len(scores)), -jnp.inf), count)
-    )
-    return jnp.where(top > -jnp.inf, place, place[0])
+    top, place = lax.top_k(pad_rows(scores, max(count, len(scores)), -jnp.inf), count)
+    # Not place[0]: XLA would merge that slice into top_k, and then sort every score.
+    best = jnp.where(jnp.arange(count) == 0, place, 0).max()
+    return jnp.where(top > -jnp.inf, place, best)
 
 
 def _cpu_argmax(scores: jax.Array) -> jax.Array:

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import npalp_jax as npalp
+from npalp_jax.cli.cache import keep_compiled_code
 from tests.problems import random_log
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -12,9 +13,17 @@ jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_num_cpu_devices", 2)
 
 
-@pytest.fixture(autouse=True)
-def no_command_cache(monkeypatch):
-    monkeypatch.setenv("NPALP_CACHE_DIR", "")
+@pytest.fixture(autouse=True, scope="session")
+def shared_compilations(tmp_path_factory, worker_id):
+    """Let the workers of one run share compiled programs, in a fresh folder and not the user's own."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder if worker_id == "master" else folder.parent
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NPALP_CACHE_DIR", str(folder / "compiled"))
+        patch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
+        keep_compiled_code()
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        yield
 
 
 @pytest.fixture

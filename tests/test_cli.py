@@ -94,6 +94,14 @@ def test_users_text_stays_text(run, fitted, tmp_path):
     assert text[:-4] in (tmp_path / "picture.svg").read_text()
 
 
+def test_the_command_keeps_compiled_code_in_its_own_folder(fitted, tmp_path, monkeypatch):
+    fitted[1].save(tmp_path / "policy.npz")
+    monkeypatch.setenv("NPALP_CACHE_DIR", str(tmp_path / "cache"))
+    command = [sys.executable, "-m", "npalp_jax", "act", tmp_path / "policy.npz", "0", "0"]
+    assert subprocess.run(command, capture_output=True, check=True).stderr == b""
+    assert list((tmp_path / "cache").glob("jit_*"))
+
+
 def test_help_does_not_import_jax():
     command = [sys.executable, "-X", "importtime", "-m", "npalp_jax", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)

@@ -124,7 +124,8 @@ def test_gradients_are_finite_with_duplicates_and_padding_and_zero_after_a_failu
 def test_the_optax_example_learns_to_ignore_noise():
     from experiments.tune_by_gradient import tune
 
-    before, after = tune(steps=100)
+    with jax.numpy_dtype_promotion("standard"):  # Optax mixes dtypes
+        before, after = tune(steps=100)
     assert after["loss"] < before["loss"] / 10
     assert after["weights"][0] > 0.9
     assert after["right_actions"] > before["right_actions"]

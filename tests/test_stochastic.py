@@ -124,10 +124,14 @@ def test_discrete_neighbours_match_a_brute_force_fixed_point(count):
         data.action[:, None] == data.action, spatial.distance.cdist(data.state, data.state), np.inf
     )
     expected = averaged_q(data, apart, count, 2.0, 0.9)
-    assert_close(npalp.solve(data.padded(48), 2.0, 0.9, neighbors=count).q[:ROWS], expected, 1e-5)
+    assert_close(
+        npalp.solve(data.padded(48), 2.0, 0.9, neighbors=count, solver=QUICK).q[:ROWS], expected, 1e-5
+    )
     close = dataclasses.replace(data, action=1e-3 * data.action).padded(48)
     assert_close(
-        npalp.solve(close, 2.0, 0.9, neighbors=npalp.Neighbors(count=count, discrete=True)).q[:ROWS],
+        npalp.solve(close, 2.0, 0.9, neighbors=npalp.Neighbors(count=count, discrete=True), solver=QUICK).q[
+            :ROWS
+        ],
         expected,
         1e-5,
     )
@@ -145,11 +149,13 @@ def test_continuous_neighbours_match_a_brute_force_fixed_point():
 def test_tied_neighbours_do_not_depend_on_row_order():
     data = random_log(0)
     data = dataclasses.replace(data, state=np.sign(data.state), action=data.action % 2).padded(48)
-    expected = np.asarray(npalp.solve(data, 2.0, 0.9, neighbors=4).q)
+    expected = np.asarray(npalp.solve(data, 2.0, 0.9, neighbors=4, solver=QUICK).q)
     for seed in range(5):
         order = np.random.default_rng(seed).permutation(48)
         shuffled = jax.tree.map(lambda column, order=order: column[order], data)
-        np.testing.assert_allclose(npalp.solve(shuffled, 2.0, 0.9, neighbors=4).q, expected[order], atol=1e-4)
+        np.testing.assert_allclose(
+            npalp.solve(shuffled, 2.0, 0.9, neighbors=4, solver=QUICK).q, expected[order], atol=1e-4
+        )
 
 
 def test_averaging_stops_the_luckiest_outcome_from_winning():
@@ -167,8 +173,11 @@ def test_the_noisy_pendulum_balances_with_fifteen_neighbours():
 
 def test_a_constant_per_action():
     data, constants = random_log(0), np.array([0.5, 2.0, 8.0])
-    assert_close(npalp.solve(data, [2.0] * 3, 0.9).q, exact_q(data, 2.0, 0.9), 1e-5)
-    solution, expected = npalp.solve(data, constants, 0.9), exact_q(data, constants[data.action], 0.9)
+    assert_close(npalp.solve(data, [2.0] * 3, 0.9, solver=QUICK).q, exact_q(data, 2.0, 0.9), 1e-5)
+    solution, expected = (
+        npalp.solve(data, constants, 0.9, solver=QUICK),
+        exact_q(data, constants[data.action], 0.9),
+    )
     assert_close(solution.q, expected, 1e-5)
     queries = data.next_state
     assert_close(

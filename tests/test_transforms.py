@@ -38,14 +38,14 @@ def test_the_accelerators_batching_matches_the_exact_answer():
         assert_close(found, exact_q(data, constant, 0.9), 1e-5)
 
 
-@pytest.mark.parametrize("neighbors", [pytest.param(1, marks=pytest.mark.core), 3])
-def test_shard_map_matches_one_device(neighbors):
+@pytest.mark.parametrize(("neighbors", "solver"), [(1, npalp.PDHG()), (3, npalp.PolicyIteration())])
+def test_shard_map_matches_one_device(neighbors, solver):
     domain = npalp.domains.InvertedPendulum()
 
     def run(seed, lipschitz):
         key = jax.random.key(seed[0])
         data = npalp.domains.collect(domain, key, 8).data
-        solution = npalp.solve(data, lipschitz[0], 0.9, neighbors=neighbors)
+        solution = npalp.solve(data, lipschitz[0], 0.9, neighbors=neighbors, solver=solver)
         return solution.q[None], npalp.domains.evaluate(domain, solution.policy, key, steps=3).returns
 
     mesh = jax.make_mesh((2,), ("seed",), (jax.sharding.AxisType.Auto,), devices=jax.devices("cpu"))
