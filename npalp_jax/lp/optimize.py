@@ -95,7 +95,7 @@ def conclude(program: Program, handover: pdhg.State | None, vertex: crossover.St
     choice = last.pricing.best if vertex is None else vertex.candidates.pick(vertex.place)[0]
     occupancy = Chain.of(program, choice).occupancy(program.live.astype(last.value.dtype))
     dual = program.by_sample([choice], [occupancy])
-    none = jnp.int32(0)
+    none, unmeasured = jnp.int32(0), jnp.full((), jnp.nan, dual.dtype)
     return Optimum(
         value=last.value,
         choice=choice,
@@ -104,9 +104,7 @@ def conclude(program: Program, handover: pdhg.State | None, vertex: crossover.St
         converged=last.converged,
         pdhg_iterations=handover.iterations if handover else none,
         pdhg_pricings=handover.pricings if handover else none,
-        handover_residual=handover.pricing.relative_residual
-        if handover
-        else jnp.full((), jnp.nan, dual.dtype),
+        handover_residual=handover.pricing.relative_residual if handover else unmeasured,
         crossover_iterations=vertex.iterations if vertex else none,
         crossover_pricings=vertex.pricings if vertex else none,
     )
@@ -123,13 +121,13 @@ def _optimize_batch(size: int, batched: list, *arguments: Any) -> tuple[Optimum,
     leaves, structure = jax.tree.flatten(arguments)
     has_axis = jax.tree.leaves(batched)
 
-    def solve_lane(lane: jax.Array, solve: Callable[..., Optimum]) -> Optimum:
+    def solve_lane(lane: jax.Array) -> Optimum:
         own = [leaf[lane] if split else leaf for leaf, split in zip(leaves, has_axis, strict=True)]
-        return solve(*jax.tree.unflatten(structure, own))
+        return optimize_compiled(*jax.tree.unflatten(structure, own))
 
     axes = jax.tree.unflatten(structure, [0 if split else None for split in has_axis])
     result = lax.platform_dependent(
-        cpu=lambda: lax.map(functools.partial(solve_lane, solve=optimize_compiled), jnp.arange(size)),
+        cpu=lambda: lax.map(solve_lane, jnp.arange(size)),
         default=lambda: jax.vmap(optimize, axes)(*arguments),
     )
     return result, jax.tree.map(lambda _: True, result)

@@ -23,7 +23,7 @@ PRIMAL_WEIGHT = 0.03  # over horizon times typical violation; at 0.3 near ties h
 PATIENCE = 40  # pricings in which the residual must halve, or the crossover takes over
 ROWS_PER_RESTART, MAX_RESTARTS = 10_000, 8  # between pricings, whose cost grows faster than an epoch's
 
-Places = list[jax.Array]  # C vectors [m]
+Places = list[jax.Array]  # C vectors [m], which are faster on a CPU than one array [C, m]
 
 
 @pytree
@@ -70,12 +70,8 @@ def advance(program: Program, solver: PDHG, state: State) -> State:
         steps = jnp.minimum(epoch, stop - carry[2])
         value, dual = _epoch(program, state, carry[0], steps)
         residual = largest(state.candidates.scores(program.backup(value)).max(axis=0) - value, program.live)
-        return (
-            value,
-            dual,
-            carry[2] + steps,
-            (carry[2] + steps < stop) & (residual > state.pricing.residual / 10),
-        )
+        iterations = carry[2] + steps
+        return value, dual, iterations, (iterations < stop) & (residual > state.pricing.residual / 10)
 
     first = state.value, jnp.zeros_like(state.candidates.drop), state.iterations, jnp.bool_(True)
     value, dual, iterations, _ = lax.while_loop(
@@ -102,13 +98,11 @@ def advance(program: Program, solver: PDHG, state: State) -> State:
 
 def _epoch(program: Program, state: State, value: jax.Array, steps: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Restart from `value`, and return the values and dual weights [C, m] after `steps` steps."""
-    candidates, live = state.candidates, program.live
+    candidates, samples, live = state.candidates, list(state.candidates.sample), program.live
 
-    # One flat vector per place is faster on a CPU than a [C, m] array.
     def inflow(dual: Places) -> jax.Array:
         return program.inflow(program.by_sample(samples, dual))
 
-    samples = list(candidates.sample)
     violation = candidates.scores(program.backup(value)) - value[None]
     violation = jnp.maximum(violation, jnp.finfo(violation.dtype).min)
     place = rows.best_place(violation)
