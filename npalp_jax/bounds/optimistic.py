@@ -25,7 +25,7 @@ from npalp_jax.envelope import Cones
 from npalp_jax.errors import InputError
 from npalp_jax.lp.problem import Problem, assemble, pose
 from npalp_jax.lp.program import largest
-from npalp_jax.lp.solution import Status, unless_failed
+from npalp_jax.lp.solution import final_status, unless_failed
 from npalp_jax.lp.solvers import MAX_PRICINGS
 from npalp_jax.metric import Metric
 from npalp_jax.policy import action_at
@@ -150,7 +150,5 @@ def _descend(problem: Problem, rows: jax.Array, v_max: jax.Array) -> tuple[Cones
         lambda carry: carry[1] & (carry[2] < MAX_PRICINGS), price_and_sweep, start
     )
     height = backup(value)
-    ending = jnp.where(falling, Status.ITERATION_LIMIT.value, Status.CONVERGED.value)
-    ending = jnp.where(jnp.isfinite(height).all() & jnp.isfinite(ceiling), ending, Status.OVERFLOW.value)
-    status = jnp.where(status == Status.CONVERGED.value, ending, status)
+    status = final_status(status, ~falling, jnp.isfinite(height).all() & jnp.isfinite(ceiling))
     return program.cones.with_height(-height), unless_failed(status, offset), status

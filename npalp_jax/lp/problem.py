@@ -86,14 +86,10 @@ def checked_lipschitz(lipschitz: AnyArray, data: Transitions) -> AnyArray:
                 f"lipschitz has shape {lipschitz.shape}: give one number, or one per action id if "
                 "actions are integers; use jax.vmap to try several"
             )
-        if not is_traced(data):
-            action = data.action.reshape(-1)
-            unknown = data.valid & ((action < 0) | (action >= len(lipschitz)))
-            if unknown.any():
-                row = unknown.argmax()
-                raise InputError(
-                    f"lipschitz has {len(lipschitz)} entries, but row {row} has action {action[row]}"
-                )
+        if not is_traced(data) and (unknown := _lacks_constant(lipschitz, data)).any():
+            row = unknown.argmax()
+            action = data.action.flat[row]
+            raise InputError(f"lipschitz has {len(lipschitz)} entries, but row {row} has action {action}")
     if not is_traced(lipschitz) and not is_lipschitz(np.asarray(lipschitz)):
         raise InputError(f"lipschitz must be finite and at least 0, not {lipschitz}")
     return lipschitz
@@ -134,6 +130,12 @@ def is_lipschitz(lipschitz: AnyArray) -> AnyArray:
     return ((lipschitz >= 0) & (lipschitz < np.inf)).all()
 
 
+def _lacks_constant(lipschitz: AnyArray, data: Transitions) -> AnyArray:
+    """Mark the valid rows whose action id has no entry in a list of constants."""
+    action = data.action.reshape(-1)
+    return data.valid & ((action < 0) | (action >= len(lipschitz)))
+
+
 def _is_discount(discount: AnyArray) -> AnyArray:
     return (discount >= 0) & (discount < 1)
 
@@ -171,14 +173,12 @@ def assemble(problem: Problem) -> tuple[Program, jax.Array]:
             jnp.logical_and, [finite(x, valid) for x in (data.state, data.action, data.reward)]
         )
     )
-    good_lipschitz, slope = (
-        is_lipschitz(problem.lipschitz),
-        jnp.broadcast_to(problem.lipschitz.reshape(-1)[0], size),
-    )
+    good_lipschitz = is_lipschitz(problem.lipschitz)
     if problem.lipschitz.ndim:
-        action = data.action.reshape(-1)
-        good_lipschitz &= (((action >= 0) & (action < len(problem.lipschitz))) | ~valid).all()
-        slope = problem.lipschitz.at[action].get(mode="clip")
+        good_lipschitz &= ~_lacks_constant(problem.lipschitz, data).any()
+        slope = problem.lipschitz.at[data.action.reshape(-1)].get(mode="clip")
+    else:
+        slope = jnp.broadcast_to(problem.lipschitz, size)
 
     # Unused rows stand on a valid state, where the metric and its derivative are sure to be defined.
     states = jnp.concatenate([data.state, data.next_state.swapaxes(0, 1).reshape(-1, *data.state.shape[1:])])

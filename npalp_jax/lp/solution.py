@@ -82,10 +82,15 @@ def certify(
     precision = jnp.finfo(value.dtype)
     unseen = (float(precision.tiny) * program.point.shape[1]) ** 0.5  # a shorter distance squares to 0
     error_bound = (residual + precision.eps * rounding + steepest * unseen) * program.horizon
-    ending = jnp.where(converged, Status.CONVERGED.value, Status.ITERATION_LIMIT.value)
-    ending = jnp.where(jnp.isfinite(error_bound), ending, Status.OVERFLOW.value)
-    status = jnp.where(status == Status.CONVERGED.value, ending, status).astype(jnp.int32)
+    status = final_status(status, converged, jnp.isfinite(error_bound))
     return status, unless_failed(status, error_bound)
+
+
+def final_status(status: jax.Array, converged: jax.Array, finite: jax.Array) -> jax.Array:
+    """Keep a failure of the arguments, or else say how the iteration ended."""
+    ending = jnp.where(converged, Status.CONVERGED.value, Status.ITERATION_LIMIT.value)
+    ending = jnp.where(finite, ending, Status.OVERFLOW.value)
+    return jnp.where(status == Status.CONVERGED.value, ending, status).astype(jnp.int32)
 
 
 def unless_failed(status: jax.Array, array: jax.Array) -> jax.Array:
