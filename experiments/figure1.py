@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 import npalp_jax as npalp
 from experiments.paper import PSI, SCORES, npalp_trial, ralp_trial
-from npalp_jax.storage import atomic_write
+from npalp_jax._util.storage import atomic_write
 
 CROSS_VALIDATED_PSI = 1e4  # by `python -m experiments.cross_validation car`
 RALP = {

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from npalp_jax import bounds, domains, kwik, parametric, plot, sweeps
+    from npalp_jax.data.transitions import Notes, Transitions
     from npalp_jax.errors import ConvergenceError, InputError
     from npalp_jax.export import export_onnx
     from npalp_jax.fitting import fit
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from npalp_jax.policy_file import load
     from npalp_jax.report import Estimate, Report
     from npalp_jax.sweeps import sweep
-    from npalp_jax.transitions import Notes, Transitions
     from npalp_jax.tuning import estimate
 
 __all__ = [
@@ -79,7 +79,7 @@ _HOMES = {
     "policy_file": ("load",),
     "report": ("Estimate", "Report"),
     "sweeps": ("sweep",),
-    "transitions": ("Notes", "Transitions"),
+    "data.transitions": ("Notes", "Transitions"),
     "tuning": ("estimate",),
 }
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from npalp_jax._util.storage import atomic_write
 from npalp_jax.errors import InputError
 from npalp_jax.policy import Policy
-from npalp_jax.storage import atomic_write
 
 try:
     import onnx

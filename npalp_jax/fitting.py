@@ -8,7 +8,9 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from npalp_jax._util.progress import activity
 from npalp_jax.arrays import AnyArray, is_traced, pad_rows, padded_size, trailing
+from npalp_jax.data.transitions import Transitions, checked
 from npalp_jax.errors import InputError
 from npalp_jax.lp.neighbors import Neighbors, checked_neighbors
 from npalp_jax.lp.optimize import optimize
@@ -18,8 +20,6 @@ from npalp_jax.lp.solve import describe, with_logged_actions
 from npalp_jax.lp.solvers import Solver, checked_solver
 from npalp_jax.metric import Metric, checked_metric
 from npalp_jax.policy import Policy
-from npalp_jax.progress import activity
-from npalp_jax.transitions import Transitions, checked
 
 
 def fit(

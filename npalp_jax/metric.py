@@ -21,8 +21,8 @@ from npalp_jax.arrays import (
     static,
     subtract_then_cast,
 )
+from npalp_jax.data.transitions import Angles, AnglesLike, checked_angles
 from npalp_jax.errors import InputError
-from npalp_jax.transitions import Angles, AnglesLike, checked_angles
 
 NORMS = (1, 2, math.inf)
 # Up to this width each coordinate is its own term, which XLA vectorises far better than a short axis.

@@ -17,12 +17,12 @@ from npalp_jax.arrays import (
     static,
     varying_like,
 )
+from npalp_jax.data.transitions import Notes
 from npalp_jax.envelope import Cones
 from npalp_jax.errors import ConvergenceError, InputError
 from npalp_jax.metric import Metric, distance
 from npalp_jax.report import Report
 from npalp_jax.shortcut import Shortcut
-from npalp_jax.transitions import Notes
 
 
 @pytree

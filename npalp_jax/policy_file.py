@@ -8,14 +8,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from npalp_jax import storage
+from npalp_jax._util import storage
 from npalp_jax.arrays import as_array, as_float, require_finite
+from npalp_jax.data.transitions import Notes, checked_angles
 from npalp_jax.envelope import Cones
 from npalp_jax.errors import InputError
 from npalp_jax.metric import Metric
 from npalp_jax.policy import Policy
 from npalp_jax.report import Report
-from npalp_jax.transitions import Notes, checked_angles
 
 VERSION = 1
 NORM_NAMES = {"1": 1, "2": 2, "max": math.inf}

@@ -13,7 +13,8 @@ from scipy.stats import norm
 
 import npalp_jax as npalp
 from experiments import kwik_rmax as study
-from npalp_jax import InputError, domains, kwik, storage
+from npalp_jax import InputError, domains, kwik
+from npalp_jax._util import storage
 from npalp_jax.arrays import pytree
 from npalp_jax.kwik.model import split_epsilon
 

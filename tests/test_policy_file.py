@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import npalp_jax as npalp
-from npalp_jax import storage
+from npalp_jax._util import storage
 from tests.problems import assert_close, log_of, random_log
 
 QUERIES = np.random.default_rng(1).normal(size=(200, 2))

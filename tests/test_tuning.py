@@ -9,7 +9,7 @@ import pytest
 
 import npalp_jax as npalp
 from npalp_jax.cli import main
-from npalp_jax.transitions import checked
+from npalp_jax.data.transitions import checked
 from npalp_jax.tuning.episodes import LONGEST_RUN, find_episodes, sample_runs
 from npalp_jax.tuning.invariants import Invariants
 from npalp_jax.tuning.replay import pooled

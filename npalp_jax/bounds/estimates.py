@@ -8,13 +8,13 @@ import numpy as np
 
 from npalp_jax import envelope
 from npalp_jax.arrays import AnyArray, as_array, is_traced, namespace, pytree
+from npalp_jax.data.transitions import Transitions
 from npalp_jax.errors import InputError
 from npalp_jax.lp.neighbors import Neighbors, neighborhood
 from npalp_jax.lp.problem import Problem, action_coordinates, assemble, pose
 from npalp_jax.lp.program import largest
 from npalp_jax.lp.solution import unless_failed
 from npalp_jax.metric import Metric, distance
-from npalp_jax.transitions import Transitions
 
 MAX_ACTIONS = 256  # each costs a pass over all pairs
 

@@ -21,6 +21,7 @@ from npalp_jax.arrays import (
     varying_like,
 )
 from npalp_jax.bounds.estimates import rows_by_action
+from npalp_jax.data.transitions import Transitions
 from npalp_jax.envelope import Cones
 from npalp_jax.errors import InputError
 from npalp_jax.lp.problem import Problem, assemble, pose
@@ -29,7 +30,6 @@ from npalp_jax.lp.solution import final_status, unless_failed
 from npalp_jax.lp.solvers import MAX_PRICINGS
 from npalp_jax.metric import Metric
 from npalp_jax.policy import action_at
-from npalp_jax.transitions import Transitions
 
 
 @pytree

@@ -96,8 +96,8 @@ def _report(policy: "npalp.Policy", states: Any) -> dict[str, Any]:
 
 
 def _write_table(report: dict[str, Any], names: tuple[str, ...], output: Path | None) -> None:
-    from npalp_jax.storage import atomic_write
-    from npalp_jax.transitions import component_names
+    from npalp_jax._util.storage import atomic_write
+    from npalp_jax.data.transitions import component_names
 
     action = report["action"]
     if "label" in report:

@@ -29,7 +29,7 @@ def simulator(name: str) -> Any:
 
 def checked_output(output: Path | None, default: str, *inputs: Path) -> Path:
     """Return where to write, before any long work. The default takes a name that no file has."""
-    from npalp_jax.storage import require_writable
+    from npalp_jax._util.storage import require_writable
 
     if output is None:
         stem, ending = os.path.splitext(default)

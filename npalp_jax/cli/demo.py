@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 
 import npalp_jax as npalp
+from npalp_jax._util.progress import activity
 from npalp_jax.cli.arguments import AsJson, checked_output
 from npalp_jax.cli.cache import keep_compiled_code
 from npalp_jax.cli.evaluate import summary
 from npalp_jax.cli.output import print_report
-from npalp_jax.progress import activity
 
 
 def demo(

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import npalp_jax as npalp
+from npalp_jax._util.progress import activity
 from npalp_jax.cli.arguments import ENVIRONMENTS, AsJson, PolicyFile, simulator
 from npalp_jax.cli.cache import keep_compiled_code
 from npalp_jax.cli.output import print_report
 from npalp_jax.cli.reading import with_reading_options
-from npalp_jax.progress import activity
 
 if TYPE_CHECKING:
     from npalp_jax.domains import Evaluation

@@ -11,12 +11,12 @@ from typing import Annotated, Any
 import typer
 
 import npalp_jax as npalp
+from npalp_jax._util.progress import activity
 from npalp_jax.cli.arguments import ENVIRONMENTS, AsJson, LogFile, checked_output, simulator
 from npalp_jax.cli.cache import keep_compiled_code
 from npalp_jax.cli.output import print_report, printable
 from npalp_jax.cli.reading import with_reading_options
 from npalp_jax.errors import InputError
-from npalp_jax.progress import activity
 
 
 class SolverName(enum.StrEnum):

@@ -4,10 +4,10 @@ import dataclasses
 from typing import Any
 
 import npalp_jax as npalp
+from npalp_jax._util.progress import activity
 from npalp_jax.cli.arguments import AsJson, LogFile
 from npalp_jax.cli.output import print_report
 from npalp_jax.cli.reading import with_reading_options
-from npalp_jax.progress import activity
 
 
 @with_reading_options()

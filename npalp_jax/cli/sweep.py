@@ -14,12 +14,12 @@ from rich.console import Console
 from rich.table import Table
 
 import npalp_jax as npalp
+from npalp_jax._util.progress import activity
 from npalp_jax.cli.arguments import DOMAINS, AsJson
 from npalp_jax.cli.cache import keep_compiled_code
 from npalp_jax.cli.fit import SolverName
 from npalp_jax.cli.output import print_report
 from npalp_jax.errors import ConvergenceError, InputError
-from npalp_jax.progress import activity
 
 if TYPE_CHECKING:
     from npalp_jax.sweeps import Runs
@@ -58,7 +58,7 @@ def sweep(
     sizes = _numbers(episodes, "--episodes", int, 1, MAX_EPISODES) or [100]
     constants = _numbers(lipschitz, "--lipschitz", float, 0, 1e30)
     with activity("Starting"):
-        from npalp_jax import storage
+        from npalp_jax._util import storage
 
         _require_outputs(out, *((None, None) if process else (csv, plot)))
         _join(coordinator, processes, process)
@@ -109,7 +109,7 @@ def _numbers(texts: Values, option: str, kind: type, least: float, most: float) 
 
 def _require_outputs(out: Path | None, csv: Path | None, plot: Path | None) -> None:
     """Fail now, and not after the sweep. The files may lie in the folder that it has yet to make."""
-    from npalp_jax import storage
+    from npalp_jax._util import storage
 
     if plot:
         npalp.plot.picture_format(plot)

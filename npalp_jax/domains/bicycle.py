@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from npalp_jax.arrays import AnyArray, pytree
+from npalp_jax.data.transitions import Notes
 from npalp_jax.domains.domain import Domain, Step, components, noise, uniform_within
-from npalp_jax.transitions import Notes
 
 
 @pytree

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from npalp_jax.arrays import AnyArray, pytree
+from npalp_jax.data.transitions import Notes, Transitions
 from npalp_jax.domains.domain import Domain, Step, components, uniform_within
 from npalp_jax.metric import Metric
-from npalp_jax.transitions import Notes, Transitions
 
 EULER_STEPS = 100
 

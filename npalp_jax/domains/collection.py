@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from npalp_jax.arrays import positive_count, pytree, trailing, varying_like
+from npalp_jax.data.transitions import Transitions
 from npalp_jax.domains.domain import Domain
 from npalp_jax.domains.lanes import in_any_lane
-from npalp_jax.transitions import Transitions
 
 
 @pytree

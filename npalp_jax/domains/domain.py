@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from npalp_jax.arrays import AnyArray, as_array, as_float
+from npalp_jax.data.transitions import Notes, Transitions
 from npalp_jax.errors import InputError
 from npalp_jax.metric import Metric
-from npalp_jax.transitions import Notes, Transitions
 
 Step = tuple[jax.Array, jax.Array, jax.Array]  # next state, reward, terminal
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from npalp_jax.arrays import positive_count
+from npalp_jax.data.transitions import Notes, Transitions, component_names
 from npalp_jax.domains.evaluation import Evaluation
 from npalp_jax.domains.gymnasium_lanes import Chooser, Lanes, lanes_of
 from npalp_jax.errors import InputError
 from npalp_jax.policy import Policy
-from npalp_jax.transitions import Notes, Transitions, component_names
 
 
 def evaluate_gymnasium(

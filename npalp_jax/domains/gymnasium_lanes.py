@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npalp_jax.arrays import positive_count
+from npalp_jax.data.transitions import component_names
 from npalp_jax.errors import InputError
-from npalp_jax.transitions import component_names
 
 DEFAULT_STEP_CAP = 10_000  # for an environment with no time limit of its own
 COPIES_AT_ONCE = 128

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 
 from npalp_jax.arrays import AnyArray, positive_count, pytree, static
+from npalp_jax.data.transitions import Transitions
 from npalp_jax.domains.domain import Domain
 from npalp_jax.errors import InputError
 from npalp_jax.metric import Metric
-from npalp_jax.transitions import Transitions
 
 
 @pytree

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from npalp_jax.arrays import AnyArray, pytree, static
+from npalp_jax.data.transitions import Notes
 from npalp_jax.domains.domain import Domain, Step, components, noise, uniform_within
-from npalp_jax.transitions import Notes
 from npalp_jax.trigonometry import sine_and_cosine
 
 RUNGE_KUTTA_STEPS = 10

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from npalp_jax.arrays import AnyArray, as_float, pytree, static
+from npalp_jax.data.transitions import Transitions
 from npalp_jax.domains.domain import Domain, Step, components
 from npalp_jax.errors import InputError
 from npalp_jax.metric import Metric
-from npalp_jax.transitions import Transitions
 
 Box = tuple[AnyArray, AnyArray]  # the least and the greatest value of each coordinate
 

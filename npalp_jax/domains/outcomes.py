@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from npalp_jax.arrays import as_float, positive_count
+from npalp_jax.data.transitions import Transitions, checked
 from npalp_jax.domains.domain import Domain
-from npalp_jax.transitions import Transitions, checked
 
 
 def with_outcomes(domain: Domain, key: jax.Array, data: Transitions, outcomes: int) -> Transitions:

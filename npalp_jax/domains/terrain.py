@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from npalp_jax.arrays import AnyArray, as_float, pytree
+from npalp_jax.data.transitions import Notes
 from npalp_jax.domains.linear import Box, LinearlyParameterized
-from npalp_jax.transitions import Notes
 
 
 @pytree

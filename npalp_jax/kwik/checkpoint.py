@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from npalp_jax import storage
+from npalp_jax._util import storage
 from npalp_jax.arrays import AnyArray, Tree
 from npalp_jax.errors import InputError
 

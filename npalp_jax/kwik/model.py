@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 
 from npalp_jax.arrays import AnyArray, as_float, namespace, pytree, trailing
+from npalp_jax.data.transitions import Transitions
 from npalp_jax.kwik.regression import Learner, Prediction, is_known, product
-from npalp_jax.transitions import Transitions
 
 
 class ModelLearner(Protocol):

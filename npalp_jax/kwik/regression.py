@@ -26,9 +26,9 @@ from npalp_jax.arrays import (
     varying_like,
     working_dtype,
 )
+from npalp_jax.data.transitions import require_flags
 from npalp_jax.errors import InputError
 from npalp_jax.kwik.settings import Options, Settings, checked_settings
-from npalp_jax.transitions import require_flags
 
 MAX_FEATURES = 8192  # the state holds three n-by-n matrices
 MAX_OUTPUT = 1e18  # sums of larger outputs could overflow float32

@@ -9,12 +9,12 @@ import numpy as np
 from jax import lax
 
 from npalp_jax.arrays import AnyArray, Carry, as_float, is_traced, positive_count, pytree, varying_like
+from npalp_jax.data.transitions import Transitions
 from npalp_jax.domains.domain import Domain
 from npalp_jax.errors import InputError
 from npalp_jax.kwik.agent import Agent, lookahead, observed
 from npalp_jax.kwik.settings import Rule, checked_number
 from npalp_jax.kwik.stream import lane_by_lane
-from npalp_jax.transitions import Transitions
 
 _SHARE: Rule = "from 0 to 1", lambda value: (value >= 0) & (value <= 1)
 

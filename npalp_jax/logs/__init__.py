@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from npalp_jax.data.transitions import Transitions
 from npalp_jax.errors import InputError
 from npalp_jax.logs.inspection import Inspection, inspection_of
 from npalp_jax.logs.options import checked_options, listed, option
@@ -12,7 +13,6 @@ from npalp_jax.logs.pairing import Reading, pair
 from npalp_jax.logs.roles import usual_state
 from npalp_jax.logs.rows import EVERY_ROW
 from npalp_jax.logs.sources import opened
-from npalp_jax.transitions import Transitions
 
 if TYPE_CHECKING:
     from npalp_jax.policy import Policy

@@ -5,13 +5,13 @@ import zipfile
 
 import numpy as np
 
+from npalp_jax._util.storage import require_plain_zip
 from npalp_jax.errors import InputError
 from npalp_jax.logs.cells import Cells
 from npalp_jax.logs.episodes import from_episodes
 from npalp_jax.logs.frames import as_cells
 from npalp_jax.logs.limits import PICKLE_ADVICE, Budget, check_size
 from npalp_jax.logs.table import Table
-from npalp_jax.storage import require_plain_zip
 
 IMITATION = ("obs", "acts", "indices", "terminal")
 

@@ -11,15 +11,11 @@ import numpy as np
 import simpleeval
 
 from npalp_jax.arrays import trailing
+from npalp_jax.data.angles import wrap
 from npalp_jax.errors import InputError
 from npalp_jax.logs import cells
 from npalp_jax.logs.roles import Formula
 from npalp_jax.logs.table import Table
-
-
-def wrap(angle: Any, period: Any = math.tau) -> Any:
-    """Bring an angle to within half a period of 0."""
-    return angle - period * np.round(angle / period)
 
 
 def _of_numbers(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -58,7 +54,7 @@ FUNCTIONS = {
     "max": lambda x, y, *more: functools.reduce(np.maximum, (x, y, *more)),
     "clip": lambda x, low, high: np.clip(x, low, high),
     "where": lambda condition, x, y: np.where(condition, x, y),
-    "wrap": wrap,
+    "wrap": _of_numbers(wrap),
 }
 CONSTANTS = {"pi": math.pi, "true": True, "false": False}
 MISUSE = TypeError, ValueError, IndexError, OverflowError, RecursionError, MemoryError

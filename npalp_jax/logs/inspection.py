@@ -5,10 +5,10 @@ import dataclasses
 import numpy as np
 import pandas as pd
 
-from npalp_jax.logs.formulas import wrap
+from npalp_jax.data.angles import wrap
+from npalp_jax.data.transitions import Transitions
 from npalp_jax.logs.pairing import Reading
 from npalp_jax.logs.rows import indices
-from npalp_jax.transitions import Transitions
 
 EXAMPLES = 5
 JUMP = 10  # times the change that nine tenths of a column's moving steps stay within

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from npalp_jax.data.transitions import Notes, Transitions
 from npalp_jax.errors import InputError
 from npalp_jax.logs import endings
 from npalp_jax.logs.formulas import Columns, compute
@@ -15,7 +16,6 @@ from npalp_jax.logs.ordering import arrange
 from npalp_jax.logs.roles import Formula, assign, matches
 from npalp_jax.logs.rows import EVERY_ROW, Rows, all_but, following, indices, pick
 from npalp_jax.logs.table import Table, simplified
-from npalp_jax.transitions import Notes, Transitions
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -13,10 +13,10 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
+from npalp_jax._util.storage import require_plain_zip
 from npalp_jax.errors import InputError
 from npalp_jax.logs.limits import Budget, check_size
 from npalp_jax.logs.options import option
-from npalp_jax.storage import require_plain_zip
 
 BLOCK = 1 << 20
 MOST_HELD = 256 << 20  # of a packed file that is still being measured; a longer one is unpacked twice

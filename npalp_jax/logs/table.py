@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from npalp_jax.data.transitions import component_names
 from npalp_jax.errors import InputError
 from npalp_jax.logs import cells
 from npalp_jax.logs.cells import BadCell, Cells
 from npalp_jax.logs.limits import check_size
 from npalp_jax.logs.rows import EVERY_ROW, Rows, count, indices, pick
-from npalp_jax.transitions import component_names
 
 COMPONENT = re.compile(r"(.+)\[(\d+)\]")  # one number of a vector column
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from npalp_jax.arrays import AnyArray, Carry, positive_count, pytree, varying_like
+from npalp_jax.data.transitions import Transitions
 from npalp_jax.errors import InputError
 from npalp_jax.lp.neighbors import Neighbors
 from npalp_jax.lp.optimize import optimize
@@ -16,7 +17,6 @@ from npalp_jax.lp.problem import Problem, is_lipschitz, pose
 from npalp_jax.lp.program import largest
 from npalp_jax.lp.solvers import PolicyIteration
 from npalp_jax.metric import Metric
-from npalp_jax.transitions import Transitions
 
 TIE = 16  # gaps and rates within this many roundings count as zero
 MAX_PIVOTS = 10_000  # at one breakpoint

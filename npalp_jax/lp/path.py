@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from npalp_jax.arrays import AnyArray, as_array, as_float, is_traced, pytree, varying_like
+from npalp_jax.data.transitions import Transitions
 from npalp_jax.errors import InputError
 from npalp_jax.lp.chain import Chain, payoff
 from npalp_jax.lp.neighbors import Neighbors
@@ -17,7 +18,6 @@ from npalp_jax.lp.solution import Status, certify, require_converged, unless_fai
 from npalp_jax.lp.solvers import PolicyIteration
 from npalp_jax.metric import Metric
 from npalp_jax.policy import basic_cones
-from npalp_jax.transitions import Transitions
 
 
 @pytree

@@ -22,13 +22,13 @@ from npalp_jax.arrays import (
     trailing,
     working_dtype,
 )
+from npalp_jax.data.transitions import Transitions, checked, is_distribution
 from npalp_jax.envelope import Cones, reusable_layout
 from npalp_jax.errors import InputError
 from npalp_jax.lp.neighbors import Neighbors, averaged, checked_neighbors
 from npalp_jax.lp.program import Program
 from npalp_jax.lp.solution import Status
 from npalp_jax.metric import Metric, checked_metric
-from npalp_jax.transitions import Transitions, checked, is_distribution
 
 
 @pytree

@@ -10,6 +10,7 @@ from jax import lax
 from jax.sharding import Mesh, use_abstract_mesh
 
 from npalp_jax.arrays import AnyArray, as_array, trailing
+from npalp_jax.data.transitions import Transitions
 from npalp_jax.lp.derivative import differentiable_value
 from npalp_jax.lp.neighbors import Neighbors
 from npalp_jax.lp.optimize import Optimum, Work, optimize_compiled
@@ -19,7 +20,6 @@ from npalp_jax.lp.solution import Solution, certify, unless_failed
 from npalp_jax.lp.solvers import Solver, checked_solver
 from npalp_jax.metric import Metric
 from npalp_jax.policy import Policy
-from npalp_jax.transitions import Transitions
 
 
 def solve(

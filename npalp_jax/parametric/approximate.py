@@ -8,12 +8,12 @@ import numpy as np
 from jax import lax
 
 from npalp_jax.arrays import AnyArray, as_array, as_float, is_traced, require_finite, trailing, working_dtype
+from npalp_jax.data.transitions import Transitions, checked, is_distribution
 from npalp_jax.errors import InputError
 from npalp_jax.lp.problem import checked_discount
 from npalp_jax.parametric import highs
 from npalp_jax.parametric.highs import Status
 from npalp_jax.parametric.solution import Features, LinearSolution, features_of
-from npalp_jax.transitions import Transitions, checked, is_distribution
 
 MAX_ENTRIES = 1 << 30  # successors times features
 

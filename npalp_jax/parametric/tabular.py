@@ -7,8 +7,8 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 from npalp_jax.arrays import AnyArray, as_array, is_traced, require_finite
+from npalp_jax.data.transitions import PROBABILITY_TOLERANCE
 from npalp_jax.errors import ConvergenceError, InputError
-from npalp_jax.transitions import PROBABILITY_TOLERANCE
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

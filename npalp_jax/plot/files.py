@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
-from npalp_jax import storage
+from npalp_jax._util import storage
 from npalp_jax.errors import InputError
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from npalp_jax import storage
+from npalp_jax._util import storage
 from npalp_jax.errors import InputError
 from npalp_jax.sweeps.plan import Plan
 from npalp_jax.sweeps.program import Outputs

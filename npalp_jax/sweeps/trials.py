@@ -6,10 +6,10 @@ import jax
 
 from npalp_jax import domains
 from npalp_jax.arrays import AnyArray
+from npalp_jax.data.transitions import Transitions
 from npalp_jax.lp.solve import solve
 from npalp_jax.lp.solvers import Solver
 from npalp_jax.policy import Policy
-from npalp_jax.transitions import Transitions
 
 # From a log to a policy, or a function of one state, and whether the solve converged.
 Learner = Callable[[Transitions], tuple[Policy | Callable[[jax.Array], jax.Array], jax.Array]]

@@ -9,12 +9,12 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from npalp_jax.arrays import AnyArray, is_traced
+from npalp_jax.data.transitions import Transitions, checked
 from npalp_jax.errors import InputError
 from npalp_jax.lp.neighbors import Neighbors
 from npalp_jax.metric import Metric
 from npalp_jax.policy import Policy
 from npalp_jax.report import Estimate, Report, Trial
-from npalp_jax.transitions import Transitions, checked
 from npalp_jax.tuning.judge import ModelJudge
 from npalp_jax.tuning.metrics import Metrics
 from npalp_jax.tuning.replay import pooled

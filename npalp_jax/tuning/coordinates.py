@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from npalp_jax.arrays import AnyArray, as_float, pad_rows, padded_size, pytree
+from npalp_jax.data.transitions import Transitions
 from npalp_jax.metric import Metric
-from npalp_jax.transitions import Transitions
 
 MAX_WIDTH = 64  # wider states are seen through this many principal components
 MAX_LEVELS = 32  # actions that take more values than this are continuous

@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import numpy as np
 
-from npalp_jax.transitions import Transitions
+from npalp_jax.data.transitions import Transitions
 
 LONGEST_RUN = 1000  # a longer episode is sampled in runs of this many rows
 

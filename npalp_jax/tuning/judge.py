@@ -9,9 +9,9 @@ import numpy as np
 from jax import lax
 
 from npalp_jax.arrays import AnyArray, as_float, pytree, trailing
+from npalp_jax.data.transitions import Notes
 from npalp_jax.policy import Policy
 from npalp_jax.report import Estimate
-from npalp_jax.transitions import Notes
 from npalp_jax.tuning.study import Model, Study
 
 LANES = 64  # rollouts at once

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from npalp_jax.arrays import AnyArray, as_float
+from npalp_jax.data.transitions import Notes, Transitions
 from npalp_jax.lp.neighbors import Neighbors
 from npalp_jax.lp.solve import solve
 from npalp_jax.lp.solvers import PolicyIteration
 from npalp_jax.metric import Metric
-from npalp_jax.transitions import Notes, Transitions
 from npalp_jax.tuning.metrics import Metrics, NamedMetric
 from npalp_jax.tuning.study import Study
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from npalp_jax.arrays import as_float, padded_size
-from npalp_jax.transitions import Transitions
+from npalp_jax.data.transitions import Transitions
 from npalp_jax.tuning.coordinates import Coordinates
 from npalp_jax.tuning.endings import Endings, fit_endings
 from npalp_jax.tuning.smooth import Smooth, fit_smooth

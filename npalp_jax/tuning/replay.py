@@ -8,8 +8,8 @@ import numpy as np
 
 from npalp_jax import envelope
 from npalp_jax.arrays import AnyArray, as_float, pytree, trailing
+from npalp_jax.data.transitions import Transitions
 from npalp_jax.metric import distance
-from npalp_jax.transitions import Transitions
 from npalp_jax.tuning.coordinates import Coordinates
 from npalp_jax.tuning.model import Outcome
 

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from npalp_jax.arrays import pad_rows, padded_size
+from npalp_jax.data.transitions import Transitions
 from npalp_jax.errors import InputError
-from npalp_jax.transitions import Transitions
 from npalp_jax.tuning.coordinates import Coordinates
 from npalp_jax.tuning.episodes import find_episodes, sample_runs
 from npalp_jax.tuning.model import SmoothModel

@@ -9,10 +9,10 @@ import math
 import numpy as np
 
 from npalp_jax.arrays import AnyArray, as_float
+from npalp_jax.data.transitions import Transitions
 from npalp_jax.lp.neighbors import Neighbors
 from npalp_jax.metric import Metric
 from npalp_jax.policy import Policy
-from npalp_jax.transitions import Transitions
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Logged experience, and what it says about itself."""
