@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import simpleeval
 
-from npalp_jax.arrays import trailing
 from npalp_jax.data.angles import wrap
 from npalp_jax.errors import InputError
 from npalp_jax.logs import cells
@@ -81,7 +80,7 @@ class Columns(Mapping[str, np.ndarray]):
         if wanted.lower().startswith("next_") and (name := self.table.find(wanted[5:])):
             following = np.roll(self._column(name, self.used_next), -1, axis=0)
             nothing: Any = np.nan if following.dtype.kind == "f" else ""
-            return np.where(trailing(self.has_successor, following.ndim), following, nothing)
+            return np.where(self.has_successor, following.T, nothing).T
         raise KeyError(wanted)
 
     def _column(self, name: str, used: dict[str, None]) -> np.ndarray:
