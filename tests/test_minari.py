@@ -59,3 +59,39 @@ def test_nested_observations_keep_the_order_of_their_space(tmp_path, storage):
         shutil.rmtree(folder / "1")
         with pytest.raises(npalp.InputError, match="counts 2 episodes, but 1"):
             npalp.read(folder)
+
+
+def saved_episode(tmp_path, storage, observations, actions, observation_space, action_space, **options):
+    steps = {"rewards": [0.5, 1.5], "terminations": [False, True], "truncations": [False, False]}
+    minari.create_dataset_from_buffers(
+        "made-v0",
+        [EpisodeBuffer(observations=observations, actions=actions, **steps)],
+        observation_space=observation_space,
+        action_space=action_space,
+        data_format=storage,
+        **options,
+    )
+    return tmp_path / "made-v0"
+
+
+@pytest.mark.parametrize("storage", STORAGES[:2])
+@pytest.mark.parametrize("keys", [("row", "col"), ("x2", "x1"), ("remaining_time", "next_piece", "id")])
+def test_every_key_of_a_space_is_believed(tmp_path, storage, keys):
+    state, action = np.arange(3 * len(keys)).reshape(3, -1), np.array([[1, 2], [3, 4]])
+
+    def space(names):
+        return spaces.Dict([(name, spaces.Discrete(9)) for name in names])
+
+    moves = "hold_time", "force"
+    observations, actions = dict(zip(keys, state.T, strict=True)), dict(zip(moves, action.T, strict=True))
+    data = npalp.read(saved_episode(tmp_path, storage, observations, actions, space(keys), space(moves)))
+    assert (data.state.tolist(), data.next_state.tolist()) == (state[:2].tolist(), state[1:].tolist())
+    assert data.action.tolist() == action.tolist()
+
+
+@pytest.mark.parametrize("storage", STORAGES[:2])
+def test_a_raw_grid_is_no_jpeg(tmp_path, storage):
+    grids = np.random.default_rng(0).integers(4, size=(3, 32, 32), dtype=np.uint8)
+    space = spaces.Box(0, 3, (32, 32), np.uint8)
+    data = npalp.read(saved_episode(tmp_path, storage, grids, np.array([0, 1]), space, spaces.Discrete(2)))
+    np.testing.assert_array_equal(data.next_state, grids[1:])

@@ -125,7 +125,7 @@ def test_a_flag_that_may_be_a_time_limit_is_asked_about():
 def test_inspect_finds_what_was_planted():
     position = np.r_[0:30, 500:510, 509, 509].astype(float)
     columns = {"episode": np.zeros(42), "state_x": position, "state_c": np.full(42, 7.0), "note": ["a"] * 42}
-    found = npalp.inspect(columns | {"action": np.arange(42) // 39, "reward": np.arange(42.0)})
+    found = npalp.inspect(columns | {"action": np.arange(42) // 39, "reward": np.arange(42.0)}, jumps="keep")
     assert (found.rows, found.transitions, found.episodes, found.dropped_rows) == (42, 41, 1, 1)
     assert (found.returns["mean"], found.ignored_columns) == (41 * 42 / 2, ["note"])
     assert (found.constant_columns, found.still_steps) == (["state_c"], 2)

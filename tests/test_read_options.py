@@ -38,11 +38,46 @@ def test_components_of_a_vector_have_names():
     assert data.notes.angles == ((1, 2 * np.pi),)
 
 
+TAGS = {
+    "TIC101.PV": [1.0, 2, 3, 4],
+    "10-FT-2": [5.0, 6, 7, 8],
+    "Heater": ["On", "off", "ON", "off"],
+    "Mode": ["Run", "Trip", "RUN", "Failed"],
+    "Wanted": ["run", "run", "run", "run"],
+}
+
+
+@pytest.mark.parametrize(
+    ("reward", "expected"),
+    [
+        ("next_TIC101.PV - 2 * tic101.pv", [0, -1, -2]),
+        ("`10-FT-2` + `next_10-FT-2`", [11, 13, 15]),
+        ("heater == 'on'", [1, 0, 1]),
+        ("'OFF' != heater", [1, 0, 1]),
+        ("mode == 'run'", [1, 0, 1]),
+        ("mode == wanted", [1, 0, 1]),
+        ("next_mode == 'failed'", [0, 0, 1]),
+    ],
+)
+def test_formulas_take_tags_and_words(reward, expected):
+    assert npalp.read(TAGS, state="TIC101.PV", action="heater", reward=reward).reward.tolist() == expected
+
+
+def test_a_misspelt_word_is_an_error():
+    with pytest.raises(npalp.InputError, match=r"'tripped' never occurs.*'Trip'"):
+        npalp.read(TAGS, state="TIC101.PV", action="heater", reward="1", terminal="mode == 'tripped'")
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"reward": "u.tofile('made')"}, "cannot compute"),
         ({"reward": "open('made', 'w')"}, "cannot compute"),
+        ({"reward": "sqrt(u, 'square')"}, "cannot compute"),
+        ({"reward": "sqrt(u, name='square')"}, "cannot compute"),
+        ({"reward": "u.real"}, "needs a column 'u.real'"),
+        ({"reward": "u == 'high'"}, "'high' never occurs"),
+        ({"reward": "u", "jumps": "ignore"}, "'drop' or 'keep'"),
         ({"reward": "u ^ 2"}, "its operators are"),
         ({"reward": "9**9**9**9"}, "row 0: the reward.* is inf"),
         ({"reward": "next_u", "terminal": "u == 8"}, "row 3: the reward.*no next one"),

@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+import tracemalloc
 import zipfile
 
 import chex
@@ -12,7 +13,8 @@ import pyarrow as pa
 import pytest
 
 import npalp_jax as npalp
-from npalp_jax.logs import limits, streams
+from npalp_jax.logs import limits
+from npalp_jax.logs.formats import streams
 from tests.problems import PLANT
 
 CLEAN = """episode,step,state_0,state_1,action,reward,terminal
@@ -207,10 +209,24 @@ def test_packed_text_past_the_limit_is_refused_unparsed(saved, monkeypatch):
         npalp.read(saved(gzip.compress(b"state,action,reward\n") + million * 1000))
 
 
-def test_json_with_ever_new_keys_is_measured_as_it_grows(saved, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_BYTES", 1 << 20)
-    with pytest.raises(npalp.InputError, match="over the limit"):
-        npalp.read(saved("".join(f'{{"obs":1,"action":0,"reward":0,"k{row}":1}}\n' for row in range(1000))))
+@pytest.mark.parametrize("every", [1, 40])
+def test_json_with_ever_new_keys_takes_memory_in_proportion(saved, every):
+    lines = (
+        f'{{"obs":{row},"action":0,"reward":0,"info":{{"k{row // every}":1}}}}\n' for row in range(20_000)
+    )
+    path, pool, before = (
+        saved("".join(lines)),
+        pa.proxy_memory_pool(pa.default_memory_pool()),
+        pa.default_memory_pool(),
+    )
+    pa.set_memory_pool(pool)
+    tracemalloc.start()
+    try:
+        assert len(npalp.read(path).state) == 19_999
+        assert tracemalloc.get_traced_memory()[1] + pool.max_memory() < 40 * path.stat().st_size
+    finally:
+        tracemalloc.stop()
+        pa.set_memory_pool(before)
 
 
 def test_a_zip_that_unpacks_without_bound_is_refused(tmp_path):

@@ -63,6 +63,9 @@ def read_states(source: Any, policy: "Policy", **options: Any) -> np.ndarray:
                 f"the policy's columns have no names: pass {option('state')}. {table.contents()}"
             )
         states = table.gather(names, EVERY_ROW)
+        for name in names:  # every row needs an action, so none can be left out
+            if not (finite := np.isfinite(table.numbers(name)).reshape(len(states), -1).all(axis=1)).all():
+                raise InputError(table.describe(int(finite.argmin()), name))
         width = math.prod(policy.state_shape)
         if states[0].size != width:
             raise InputError(f"this policy's states have {width} numbers, not {states[0].size}")

@@ -18,11 +18,20 @@ TRUE, FALSE = ("true", "t", "yes", "y", "on"), ("false", "f", "no", "n", "off")
 NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)$"
 INTEGER = r"^-?\d{1,18}$"
 VECTOR = r"^(\[|\(.*,|\w+\(\[)"
+GROUPED = r"[-+]?[1-9]\d{{0,2}}({0}\d{{3}})+"  # by a mark for thousands
+# What historians and spreadsheets write in place of a value.
+STATUS = (
+    r"^(bad\b.*|i/?o\b.*|.*(fail(ed|ure)?|\bfault|error)|.*timed? ?out.+|.+ timed? ?out|(no ?)?comms?\b.*"
+    r"|scan off|pt created|no[ _]?(data|sample|result|value|signal|comm)s?|.*not? connect.*|disconnected"
+    r"|intf shut|(arc )?off-?line|err|invalid.*|uncertain.*|questionable|undefined|missing|unit down"
+    r"|(over|under|out of) ?(range|serv.*)|#\S+[!?]|[?*#]+|-{3,}|\[-\d+\].*)$"
+)
+RARE_STATUS = ("shutdown", "timeout", "configure", "unknown")  # which could name an action too
 PACKED_PICKLE = "BCJNG"  # how RLlib's base64 of an LZ4 frame starts
 
 
 class BadCell(Exception):
-    """A cell that is no number. The table adds its place."""
+    """A cell that may be a number in another spelling, so that dropping it would bias the log."""
 
     def __init__(self, row: int, problem: str) -> None:
         self.row, self.problem = int(row), problem
@@ -30,6 +39,14 @@ class BadCell(Exception):
 
 def is_text(cells: Cells) -> bool:
     return not isinstance(cells, np.ndarray) and str(cells.type) in ("string", "large_string", "string_view")
+
+
+def is_temporal(cells: Cells) -> bool:
+    return not isinstance(cells, np.ndarray) and pa.types.is_temporal(cells.type)
+
+
+def is_status(text: pa.Array) -> pa.Array:
+    return pc.match_substring_regex(text, STATUS, ignore_case=True).fill_null(False)
 
 
 def decoded(cells: Cells) -> Cells:
@@ -62,12 +79,16 @@ def holds_labels(cells: Cells) -> bool:
     if not is_text(cells):
         return False
     distinct = pc.utf8_lower(words(pc.unique(cells)).drop_null())
+    distinct = distinct.filter(pc.invert(pc.or_(is_status(distinct), _among(distinct, RARE_STATUS))))
     numeric = pc.match_substring_regex(distinct, rf"^[-+\x{{2212}}]?[\d.,]+(e[-+]?\d+)?$|{VECTOR}")
     return not pc.any(numeric).as_py() and pc.all(_among(distinct, ("true", "false"))).as_py() is False
 
 
-def to_numbers(cells: Cells, decimal: str = ".") -> tuple[np.ndarray, np.dtype]:
-    """Return an array [n, ...] with NaN in missing cells, and the dtype of the cells that are present."""
+def to_numbers(cells: Cells, decimal: str | None = ".") -> tuple[np.ndarray, np.dtype]:
+    """Return an array [n, ...] with NaN for empty cells and words, and the dtype of the other cells.
+
+    With no `decimal`, the mark is a point, and cells that could also be read with a comma are refused.
+    """
     if isinstance(cells, np.ndarray):
         return cells, cells.dtype
     kind = cells.type
@@ -98,7 +119,7 @@ def _among(text: pa.Array, choices: tuple[str, ...]) -> pa.Array:
     return pc.is_in(text, pa.array(choices, text.type))
 
 
-def _from_lists(lists: pa.Array, decimal: str) -> tuple[np.ndarray, np.dtype]:
+def _from_lists(lists: pa.Array, decimal: str | None) -> tuple[np.ndarray, np.dtype]:
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
     filled = np.flatnonzero(lengths)
     if not len(filled):
@@ -131,37 +152,68 @@ def _cast(text: Cells) -> Cells | None:
     return None
 
 
-def _from_text(text: pa.Array, decimal: str) -> tuple[np.ndarray, np.dtype]:
+def _from_text(text: pa.Array, decimal: str | None) -> tuple[np.ndarray, np.dtype]:
     present = text.drop_null()
-    if len(present) and pc.match_substring_regex(present[:1], VECTOR)[0].as_py():
-        return _from_lists(_split_vectors(text, present[0].as_py(), decimal), ".")
-    if decimal == "." and (numbers := _cast(text)) is not None:
+    if _fit(present[:16], VECTOR).true_count > len(present[:16]) / 2:
+        vectors = pc.if_else(_fit(text, VECTOR), text, None)
+        return _from_lists(_split_vectors(vectors, vectors.drop_null()[0].as_py(), decimal), ".")
+    if decimal is None:
+        _refuse_unclear_points(text)
+    if decimal != "," and (numbers := _cast(text)) is not None:
         return to_numbers(numbers)
 
     plain = pc.replace_substring(pc.utf8_lower(text), "\N{MINUS SIGN}", "-")
-    plain = pc.if_else(_among(plain, ("none",)), None, plain)
-    if decimal == ",":
-        # A point then groups thousands, or is a mistake. Neither may pass as a decimal mark.
+    mark = {".": r"[,' \x{a0}\x{202f}]", ",": r"[.' \x{a0}\x{202f}]", None: r"[' \x{a0}\x{202f}]"}[decimal]
+    if (grouped := _fit(plain, rf"^{GROUPED.format(mark)}([{decimal or '.'}]\d+)?$")).true_count:
+        plain = pc.if_else(grouped, pc.replace_substring_regex(plain, mark, ""), plain)
+    spelled = plain
+    if decimal == ",":  # a point that is left is a mistake, and may not pass as a decimal mark
         plain = pc.replace_substring(pc.replace_substring(plain, ".", "?"), ",", ".")
-    true, false = _among(plain, TRUE), _among(plain, FALSE)
-    flags = pc.or_(true, false)
-    if pc.all(pc.or_(flags, plain.is_null())).as_py():
-        return to_numbers(pc.if_else(flags, true, None))
+    true, numeric = _among(plain, TRUE), _fit(plain, NUMBER)
+    flags = pc.or_(true, _among(plain, FALSE))
+    unclear = pc.and_not(
+        _fit(spelled, rf"^[-+]?[.,]?\d[\d.,' ]*(e[-+]?\d+)?$|^{PACKED_PICKLE.lower()}"), numeric
+    )
+    if unclear.true_count:
+        row = pc.index(unclear, True).as_py()
+        raise BadCell(row, _complaint(text[row].as_py(), decimal))
     if flags.true_count:
-        fits = pc.or_(flags, pc.match_substring_regex(plain, r"^[01](\.0*)?$")).fill_null(True)
-        if not fits.false_count:
-            plain = pc.if_else(flags, true.cast(pa.int8()).cast(plain.type), plain)
+        others = pc.and_not(numeric, _fit(plain, r"^[01](\.0*)?$"))
+        if not numeric.true_count:
+            return to_numbers(pc.if_else(flags, true, None))
+        if not others.true_count:
+            plain, numeric = (
+                pc.if_else(flags, true.cast(pa.int8()).cast(plain.type), plain),
+                pc.or_(flags, numeric),
+            )
         elif 2 * flags.true_count > len(present):
-            row = pc.index(fits, False).as_py()
+            row = pc.index(others, True).as_py()
             raise BadCell(row, f"must be true or false, but is {text[row].as_py()[:40]!r}")
-    good = pc.match_substring_regex(plain, NUMBER).fill_null(True).to_numpy(zero_copy_only=False)
-    if not good.all():
-        raise BadCell(good.argmin(), _complaint(text[good.argmin()].as_py(), decimal))
+    plain = pc.if_else(numeric, plain, None)
     whole = pc.all(pc.match_substring_regex(plain, INTEGER)).as_py()
     return to_numbers(plain.cast(pa.int64() if whole else pa.float64()))
 
 
-def _split_vectors(text: pa.Array, first: str, decimal: str) -> pa.Array:
+def _fit(text: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(text, pattern).fill_null(False)
+
+
+def _refuse_unclear_points(text: pa.Array) -> None:
+    """Where 1.063 stands beside 987 and nothing has other decimals, the point may group thousands."""
+    grouped = _fit(text, f"^{GROUPED.format('[.]')}$")
+    if (
+        0 < grouped.true_count == _fit(text, r"\d[.]|[.]\d").true_count
+        and _fit(text, r"^-?\d{2,3}$").true_count
+    ):
+        row = pc.index(grouped, True).as_py()
+        raise BadCell(
+            row,
+            f"is {text[row].as_py()!r} among whole numbers. If the point groups thousands, pass "
+            f"{option('decimal', ',')}; if it is the decimal mark, pass {option('decimal', '.')}",
+        )
+
+
+def _split_vectors(text: pa.Array, first: str, decimal: str | None) -> pa.Array:
     """Split cells such as [1, 2], (1, 2), [1. 2.] and array([1, 2]) into lists of words."""
     check_size(size=12 * text.nbytes)
     if "(" in first:
@@ -180,10 +232,12 @@ def _blanked(text: pa.LargeStringArray) -> pa.Array:
     return pa.Array.from_buffers(text.type, len(text), [valid, offsets, blanked], offset=text.offset)
 
 
-def _complaint(cell: str, decimal: str) -> str:
+def _complaint(cell: str, decimal: str | None) -> str:
     if cell.startswith(PACKED_PICKLE):
         return f"holds one of RLlib's packed pickles; {PICKLE_ADVICE}"
     other = "." if decimal == "," else ","
     could_be_number = other in cell and cell.lstrip("+-").replace(other, "", 1).isdigit()
     advice = f"; if {other!r} is the decimal mark, pass {option('decimal', other)}" if could_be_number else ""
+    if could_be_number and decimal is None:
+        advice += f"; if it groups thousands, pass {option('decimal', '.')}"
     return f"is {cell[:40]!r}, which is not a number{advice}"

@@ -3,6 +3,7 @@
 import numpy as np
 
 from npalp_jax.errors import InputError
+from npalp_jax.logs.cells import Cells
 from npalp_jax.logs.options import option
 
 
@@ -52,6 +53,16 @@ def ask_about_terminals(lengths: np.ndarray, timed_out: np.ndarray, limit: int |
         )
 
 
+def ask_about_mask(name: str, column: Cells) -> None:
+    """Raise if a column such as `masks` or `discount` is 0 now and then, as it is at terminals."""
+    values = np.asarray(column)
+    if values.dtype.kind in "biuf" and values.size == len(values) and 0 < (values == 0).mean() < 0.5:
+        raise InputError(
+            f"{name!r} is 0 in {(values == 0).sum():,} rows. If those steps are terminal, pass "
+            f"{option('terminal', f'{name} == 0')}; if none is, pass {option('terminal', False)}"
+        )
+
+
 def differs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Mark the rows in which two arrays differ."""
     unequal = (first != second).reshape(len(first), -1) if len(first) else np.zeros((0, 1), bool)
@@ -80,7 +91,7 @@ def resets(
     def moves(rows: np.ndarray) -> np.ndarray:
         return abs(next_state[rows].astype(float) - state[rows]).reshape(-1, state[0].size)
 
-    after, furthest = unbroken + 1, moves(ordinary).max(axis=0)
+    after, furthest = unbroken + 1, np.fmax.reduce(moves(ordinary))
     unpaid = after[(reward[after] == 0) & moving[after] & ~flagged[after]]
     for rows, least in ((unpaid, 0.8 * moving[after].sum()), (unbroken[moving[unbroken]], 0)):
         if len(rows) >= max(1, least) and (moves(rows) > 2 * furthest).any(axis=1).mean() >= 0.5:

@@ -4,17 +4,19 @@ import ast
 import functools
 import itertools
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import simpleeval
 
 from npalp_jax.data.angles import wrap
 from npalp_jax.errors import InputError
 from npalp_jax.logs import cells
 from npalp_jax.logs.roles import Formula
-from npalp_jax.logs.table import Table
+from npalp_jax.logs.table import Table, folded
 
 
 def _of_numbers(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -45,9 +47,15 @@ OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Or: np.logical_or,
 }
 UNARY = ("abs", "sqrt", "exp", "log", "sin", "cos", "tan", "tanh", "sign", "floor")
+
+
+def _unary(function: np.ufunc) -> Callable[[Any], Any]:
+    """Take one argument only: a second would be NumPy's `out`."""
+    return lambda x, /: function(np.asarray(x, float))
+
+
 FUNCTIONS = {
-    # One argument only: a second would be NumPy's `out`.
-    **{name: lambda x, name=name: getattr(np, name)(np.asarray(x, float)) for name in UNARY},
+    **{name: _unary(getattr(np, name)) for name in UNARY},
     "atan2": lambda y, x: np.arctan2(y, x),
     "min": lambda x, y, *more: functools.reduce(np.minimum, (x, y, *more)),
     "max": lambda x, y, *more: functools.reduce(np.maximum, (x, y, *more)),
@@ -66,7 +74,8 @@ class Columns(Mapping[str, np.ndarray]):
         self.table, self.rows, self.has_successor = table, rows, has_successor
         self.used: dict[str, None] = {}
         self.used_next: dict[str, None] = {}
-        self.texts: list[str] = []
+        self.texts: dict[str, None] = {}
+        self.compared: set[str] = set()  # the words that the formula looks for
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.table.names)
@@ -85,14 +94,50 @@ class Columns(Mapping[str, np.ndarray]):
 
     def _column(self, name: str, used: dict[str, None]) -> np.ndarray:
         column = self.table.cells(name)
-        if cells.holds_labels(column):
-            try:
-                cells.to_numbers(column)  # yes and no are flags
-            except cells.BadCell:
-                self.texts.append(name)
-                return cells.words(column).fill_null("").to_numpy(zero_copy_only=False)[self.rows]
         used[name] = None
+        if cells.holds_labels(column):
+            words, places = cells.distinct_words(column)
+            readable = words.filter(~np.asarray(cells.is_status(words))).drop_null()
+            if not {word.lower() for word in readable.to_pylist()} <= {*cells.TRUE, *cells.FALSE}:
+                self.texts[name] = None
+                return words.fill_null("").to_numpy(zero_copy_only=False)[np.asarray(places)[self.rows]]
         return self.table.numbers(name)[self.rows].astype(float, copy=False)
+
+    def equal(self, first: Any, second: Any) -> np.ndarray:
+        """Compare numbers, or words in any letter case."""
+        first, second = (second, first) if isinstance(first, str) else (first, second)
+        if not isinstance(second, str):
+            is_text = np.asarray(first).dtype == np.asarray(second).dtype == object
+            return np.equal(
+                *(np.frompyfunc(folded, 1, 1)(side) if is_text else side for side in (first, second))
+            )
+        word, first = second.strip().casefold(), np.atleast_1d(first)
+        self.compared.add(word)
+        if first.dtype == object:
+            places, words = pd.factorize(first)
+            # A single letter keeps its case where the column has it in that case.
+            fits = np.array([folded(one) == folded(second.strip()) for one in words])
+            found = (fits if fits.any() else np.array([one.casefold() == word for one in words]))[places]
+            held = f"holds {', '.join(map(repr, sorted(filter(None, words))[:12]))}"
+        else:
+            found, held = (
+                first == (1 if word in cells.TRUE else 0 if word in cells.FALSE else np.nan),
+                "holds numbers",
+            )
+        if not found.any() and (first.dtype == object or word not in (*cells.TRUE, *cells.FALSE)):
+            raise InputError(
+                f"the word {second!r} never occurs in the column it is compared with, which {held}"
+            )
+        return found
+
+    def unreadable(self, name: str) -> np.ndarray:
+        """Mark the table's rows in which a column has a status that the formula does not look for."""
+        words, places = cells.distinct_words(self.table.cells(name))
+        asked = [str(word).casefold() in self.compared for word in words.to_pylist()]
+        # A function's comparisons are not seen, and it may look for a status.
+        return (np.asarray(cells.is_status(words)) & ~np.array(asked) & bool(self.compared))[
+            np.asarray(places)
+        ]
 
 
 def compute(formula: Formula, columns: Columns, role: str) -> np.ndarray:
@@ -112,11 +157,23 @@ def compute(formula: Formula, columns: Columns, role: str) -> np.ndarray:
 
 
 def _evaluate(text: str, columns: Columns) -> Any:
-    def name(node: ast.Name) -> Any:
-        if node.id.lower() in CONSTANTS and not columns.table.find(node.id):
-            return CONSTANTS[node.id.lower()]
-        return np.moveaxis(columns[node.id], 0, -1)  # so that obs[2] is a component
+    quoted = re.findall(r"`([^`]*)`", text)
 
+    def spelled(node: ast.expr) -> str:
+        """A dot is part of a name, as in TIC101.PV, and never reaches an attribute."""
+        if isinstance(node, ast.Attribute):
+            return f"{spelled(node.value)}.{node.attr}"
+        if not isinstance(node, ast.Name):
+            raise SyntaxError("a dot may stand only inside a column's name")
+        return re.sub(r"__(\d+)__", lambda place: quoted[int(place[1])], node.id)
+
+    def name(node: ast.expr) -> Any:
+        wanted = spelled(node)
+        if wanted.lower() in CONSTANTS and not columns.table.find(wanted):
+            return CONSTANTS[wanted.lower()]
+        return np.moveaxis(columns[wanted], 0, -1)  # so that obs[2] is a component
+
+    words = {ast.Eq: columns.equal, ast.NotEq: lambda *sides: ~columns.equal(*sides)}
     evaluator = simpleeval.SimpleEval(operators=OPERATORS, functions=FUNCTIONS)
     allowed = ast.Constant, ast.UnaryOp, ast.BinOp, ast.Call
 
@@ -125,7 +182,7 @@ def _evaluate(text: str, columns: Columns) -> Any:
 
     def compare(node: ast.Compare) -> Any:
         pairs = itertools.pairwise(map(value, [node.left, *node.comparators]))
-        results = [OPERATORS[type(sign)](*pair) for sign, pair in zip(node.ops, pairs, strict=True)]
+        results = [(OPERATORS | words)[type(sign)](*pair) for sign, pair in zip(node.ops, pairs, strict=True)]
         return functools.reduce(np.logical_and, results)
 
     def component(node: ast.Subscript) -> Any:
@@ -134,17 +191,21 @@ def _evaluate(text: str, columns: Columns) -> Any:
             raise TypeError("only a column of vectors takes an index")
         return vectors.reshape(-1, vectors.shape[-1])[int(value(node.slice))]
 
-    # No attributes, imports or assignments. The rest is simpleeval's, or made to work on whole columns.
+    # No imports or assignments. The rest is simpleeval's, or made to work on whole columns.
     evaluator.nodes = {kind: evaluator.nodes[kind] for kind in allowed} | {
         ast.Name: name,
+        ast.Attribute: name,
         ast.Compare: compare,
         ast.Subscript: component,
         ast.BoolOp: lambda node: functools.reduce(OPERATORS[type(node.op)], map(value, node.values)),
         ast.IfExp: lambda node: np.where(value(node.test), value(node.body), value(node.orelse)),
     }
     try:
-        tree = ast.parse(text.strip(), mode="eval")
+        plain = re.sub(r"`([^`]*)`", lambda found: f"__{quoted.index(found[1])}__", text.strip())
+        tree = ast.parse(plain, mode="eval")
         for node in ast.walk(tree):
+            if isinstance(node, ast.Call) and not isinstance(node.func, ast.Name):
+                raise SyntaxError("only its own functions can be called")
             if isinstance(node, ast.operator | ast.cmpop | ast.unaryop) and type(node) not in OPERATORS:
                 raise SyntaxError("its operators are + - * / ** %, comparisons, and, or, not")
         return value(tree.body)

@@ -5,13 +5,12 @@ import dataclasses
 import numpy as np
 import pandas as pd
 
-from npalp_jax.data.angles import wrap
 from npalp_jax.data.transitions import Transitions
+from npalp_jax.logs import continuity
 from npalp_jax.logs.pairing import Reading
 from npalp_jax.logs.rows import indices
 
 EXAMPLES = 5
-JUMP = 10  # times the change that nine tenths of a column's moving steps stay within
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -99,14 +98,11 @@ def _jumps(
     data: Transitions, state: np.ndarray, next_state: np.ndarray
 ) -> tuple[np.ndarray, list[tuple[int, float]]]:
     """Return the rows whose state leaps, and for the first few a column that does and its change."""
-    change = np.where(data.terminal[:, None], 0, next_state.astype(float) - state)
-    for column, period in data.notes.angles:
-        change[:, column] = wrap(change[:, column], period)
-    leaps = np.zeros(change.shape, bool)
-    for column, size in enumerate(abs(change).T):
-        if size.any():
-            usual = np.quantile(size[size > 0], 0.9, method="lower")
-            leaps[:, column] = size > max(JUMP * usual, state[:, column].std(dtype=float) / 2)
+    change = continuity.changes(state, np.where(data.terminal[:, None], state, next_state), data.notes.angles)
+    sizes = (size[size > 0] for size in abs(change).T)
+    usual = np.array([np.quantile(size, 0.9, method="lower") if len(size) else 0 for size in sizes])
+    least = np.maximum(continuity.JUMP * usual, state.std(axis=0, dtype=float) / 2)
+    leaps = abs(change) > least
     rows = np.flatnonzero(leaps.any(axis=1))
     return rows, [(column := int(leaps[row].argmax()), change[row, column]) for row in rows[:EXAMPLES]]
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from npalp_jax.errors import InputError
 
-Names: TypeAlias = str | Sequence[str]
-Computed: TypeAlias = str | Callable[[Mapping[str, np.ndarray]], Any]
+Names: TypeAlias = str | int | Sequence[str | int]
+Computed: TypeAlias = str | int | Callable[[Mapping[str, np.ndarray]], Any]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,12 +23,21 @@ class Options:
     terminal: Computed | Literal[False] | None = None
     timeout: Computed | None = None
     episode: Names | None = None
-    time: str | Literal[False] | None = None
+    time: str | int | Literal[False] | None = None
+    day_first: bool | None = None
+    time_axis: int | None = None
     time_limit: int | None = None
     angles: Names | Mapping[str, float] = ()
+    jumps: Literal["drop", "keep"] | None = None
+    sheet: str | None = None
     separator: str | None = None
     decimal: str | None = None
     encoding: str = "utf-8"
+
+    @property
+    def by_position(self) -> bool:
+        """Tell whether the state's columns are given by number, so that the log needs no header."""
+        return self.state is not None and all(name.isdecimal() for name in listed(self.state))
 
 
 def checked_options(given: Mapping[str, Any]) -> Options:
@@ -41,6 +50,12 @@ def checked_options(given: Mapping[str, Any]) -> Options:
         raise InputError(f"{option('time_limit')} must be a whole number of steps, not {limit!r}")
     if options.decimal not in (None, ".", ","):
         raise InputError(f"{option('decimal')} must be '.' or ',', not {options.decimal!r}")
+    if options.jumps not in (None, "drop", "keep"):
+        raise InputError(f"{option('jumps')} must be 'drop' or 'keep', not {options.jumps!r}")
+    if options.day_first not in (None, True, False):
+        raise InputError(f"{option('day_first')} must be True or False, not {options.day_first!r}")
+    if not isinstance(options.sheet, str | None):
+        raise InputError(f"{option('sheet')} must be a sheet's name, not {options.sheet!r}")
     separator = options.separator
     if separator is not None and (len(separator) != 1 or not separator.isascii() or separator in '\r\n"'):
         raise InputError(f"{option('separator')} must be one character, not {separator!r}")
@@ -52,9 +67,11 @@ def option(name: str, example: Any = "") -> str:
     flag = "--" + name.replace("_", "-")
     if example == "":
         return f"{name}= ({flag})"
-    word = ",".join(example) if isinstance(example, list) else str(example)
+    if name == "day_first":
+        return f"{name}={example} ({flag if example else '--month-first'})"
+    word = ",".join(map(str, example)) if isinstance(example, list) else str(example)
     return f"{name}={example!r} ({flag} {word if word.replace('_', '').isalnum() else repr(word)})"
 
 
 def listed(names: Names) -> list[str]:
-    return [str(names)] if isinstance(names, str | int) else [str(name) for name in names]
+    return [str(names)] if isinstance(names, str | int | np.integer) else [str(name) for name in names]

@@ -29,13 +29,13 @@ UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 }
 
 
-def unpacked(path: Path, encoding: str) -> tuple[pa.Buffer, int]:
+def unpacked(path: Path, encoding: str, budget: Budget) -> tuple[pa.Buffer, int]:
     """Return the text as UTF-8 without a byte-order mark, and its number of lines."""
     try:
         is_utf8 = codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
     except LookupError as error:
         raise InputError(f"{option('encoding')}: {error}") from error
-    budget = Budget()
+    rows, size = budget.rows, budget.size
 
     def count(block: bytes | memoryview) -> None:
         codes = np.frombuffer(block, np.uint8)
@@ -43,15 +43,16 @@ def unpacked(path: Path, encoding: str) -> tuple[pa.Buffer, int]:
             int(np.count_nonzero(codes == ord("\n")) or np.count_nonzero(codes == ord("\r"))), len(block)
         )
 
-    budget.rows = -HEADER_LINES
+    budget.rows -= HEADER_LINES
     with _unpacking(path) as stream:
         text = _mapped(path, count) if stream is None else _held(stream, count)
     if text is None:
         with _unpacking(path) as stream:
-            text = pa.py_buffer(stream.read(budget.size))
+            text = pa.py_buffer(stream.read(budget.size - size))
+    budget.rows += HEADER_LINES
     if not is_utf8:
         text = pa.py_buffer(decode(text, encoding).encode())
-    return text[3:] if text[:3].to_pybytes() == codecs.BOM_UTF8 else text, budget.rows + HEADER_LINES
+    return text[3:] if text[:3].to_pybytes() == codecs.BOM_UTF8 else text, budget.rows - rows
 
 
 def _mapped(path: Path, count: Callable[[memoryview], None]) -> pa.Buffer:

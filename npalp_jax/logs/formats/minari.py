@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from npalp_jax.errors import InputError
-from npalp_jax.logs import hdf5
-from npalp_jax.logs.episodes import from_episodes
-from npalp_jax.logs.frames import from_arrow, load_arrow
+from npalp_jax.logs.formats import hdf5
+from npalp_jax.logs.formats.episodes import from_episodes
+from npalp_jax.logs.formats.frames import from_arrow, load_arrow
 from npalp_jax.logs.limits import Budget
 from npalp_jax.logs.rows import all_but, pick
 from npalp_jax.logs.table import Table
@@ -25,16 +25,32 @@ FLAGS = ("rewards", "terminations", "truncations")
 Leaves: TypeAlias = dict[tuple[str, ...], tuple[int, ...] | None]
 
 
+def is_minari_folder(folder: Path) -> bool:
+    folder = folder / "data" if (folder / "data").is_dir() else folder
+    return (folder / "main_data.hdf5").is_file() or (
+        (folder / "metadata.json").is_file() and (folder / "0").is_dir()
+    )
+
+
+def is_minari_file(path: Path) -> bool:
+    with h5py.File(path, "r") as file:
+        first = str(next(iter(file), ""))
+        if not re.fullmatch(r"episode_\d+", first):
+            return False
+        return isinstance(group := hdf5.member(file.id, first), h5py.h5g.GroupID) and all(
+            group.links.exists(name.encode()) for name in ("observations", "actions", *FLAGS)
+        )
+
+
 def read_folder(folder: Path) -> Table:
     """Read a data set's own folder, or the `data` folder inside it."""
     folder = folder / "data" if (folder / "data").is_dir() else folder
     if (folder / "main_data.hdf5").is_file():
-        with h5py.File(folder / "main_data.hdf5", "r") as file:
-            return read_groups(file, folder)
+        return read_groups(folder / "main_data.hdf5")
     metadata = _metadata(folder)
     kind = metadata.get("data_format")
     if kind not in ("arrow", "parquet"):
-        raise InputError("a folder must be a Minari data set, with data/metadata.json; else name one file")
+        raise InputError(f"Minari's storage {kind!r} is not read")
     numbers = sorted(int(entry.name) for entry in folder.iterdir() if entry.name.isdecimal())
     _check_count(numbers, metadata)
     budget, parts = Budget(), []
@@ -49,31 +65,32 @@ def read_folder(folder: Path) -> Table:
     steps = all_but(np.cumsum(rows) - 1, int(rows.sum()))  # each episode's last row is padding
     columns = {}
     for keys, shape in _leaves(metadata).items():
-        column = stored.numbers(stored.select([_name(keys)], "its space")[0])
+        name = stored.select([_name(keys)], "its space")[0]
+        _refuse_jpeg(keys, "binary" in str(stored.cells(name).type))
+        column = stored.numbers(name)
         column = column if shape is None else column.reshape(len(column), *shape)
         columns[_name(keys)] = column if keys[0] == "observations" else pick(column, steps)
     return _table(f"Minari {kind.title()}", rows - 1, columns)
 
 
-def is_minari(file: h5py.File) -> bool:
-    return re.fullmatch(r"episode_\d+", str(next(iter(file), ""))) is not None
+def read_groups(path: Path) -> Table:
+    with h5py.File(path, "r") as file:
+        return _read_groups(file, path.parent)
 
 
-def read_groups(file: h5py.File, folder: Path) -> Table:
+def _read_groups(file: h5py.File, folder: Path) -> Table:
     # Old releases keep the spaces in the file's attributes.
     metadata = _metadata(folder) or {name: file.attrs[name] for name in file.attrs if name.endswith("_space")}
     numbers = sorted(int(found[1]) for name in file if (found := re.fullmatch(r"episode_(\d+)", str(name))))
     _check_count(numbers, metadata)
-    budget = Budget()
-    columns: dict[tuple[str, ...], list[np.ndarray]] = {keys: [] for keys in _leaves(metadata)}
+    budget, shapes = Budget(), _leaves(metadata)
+    columns: dict[tuple[str, ...], list[np.ndarray]] = {keys: [] for keys in shapes}
     for number in numbers:
         group = hdf5.member(file.id, f"episode_{number}")
         for keys, parts in columns.items():
-            found = group
-            for key in keys:
-                if not isinstance(found, h5py.h5g.GroupID):
-                    raise InputError(f"episode {number} does not have the layout that its spaces describe")
-                found = hdf5.member(found, key)
+            found = hdf5.descend(group, keys)
+            if len(shapes[keys] or ()) > 1 and isinstance(found, h5py.h5d.DatasetID):
+                _refuse_jpeg(keys, len(found.shape) < 3)
             parts.append(hdf5.load(found, _name(keys), budget))
         lengths = {len(parts[-1]) - (keys[0] == "observations") for keys, parts in columns.items()}
         if len(lengths) > 1:
@@ -116,8 +133,6 @@ def _leaves(metadata: dict[str, Any]) -> Leaves:
         elif space["type"] == "Tuple":
             for index, inner in enumerate(space["subspaces"]):
                 yield from walk(inner, (*keys, f"_index_{index}"))
-        elif metadata.get("jpeg_encoding", True) and _is_image(space):
-            raise InputError(f"{_name(keys)!r} holds JPEG images, which are not read: log features instead")
         elif space["type"] != "Text":
             yield keys, tuple(space["shape"]) if "shape" in space else None
 
@@ -127,9 +142,9 @@ def _leaves(metadata: dict[str, Any]) -> Leaves:
     return leaves | {(name,): None for name in FLAGS}
 
 
-def _is_image(space: dict[str, Any]) -> bool:
-    shape = space.get("shape", ())
-    return space.get("dtype") == "uint8" and len(shape) in (2, 3) and min(shape[:2]) >= 32
+def _refuse_jpeg(keys: tuple[str, ...], is_encoded: bool) -> None:
+    if is_encoded:
+        raise InputError(f"{_name(keys)!r} holds JPEG images, which are not read: log features instead")
 
 
 def _name(keys: tuple[str, ...]) -> str:

@@ -1,9 +1,5 @@
-"""Tables that come with types: Parquet, Arrow, JSON Lines and data frames."""
+"""Tables that come with types: Parquet, Arrow and data frames."""
 
-import io
-import itertools
-import json
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,15 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.dataset
-import pyarrow.json
 import pyarrow.parquet
 
 from npalp_jax.errors import InputError
 from npalp_jax.logs.cells import Cells
-from npalp_jax.logs.limits import PICKLE_ADVICE, Budget, check_size
-from npalp_jax.logs.streams import decode
+from npalp_jax.logs.limits import Budget, check_size
 from npalp_jax.logs.table import Table
 
 
@@ -40,18 +33,18 @@ def from_arrow(kind: str, table: pa.Table) -> Table:
 def read_parquet(path: Path) -> Table:
     metadata = pyarrow.parquet.read_metadata(path)
     check_size(rows=metadata.num_rows)
-    leaves = [metadata.schema.column(index) for index in range(metadata.num_columns)]
+    stored_columns = [metadata.schema.column(index) for index in range(metadata.num_columns)]
     # Left encoded, so that one long text repeated on every row is measured before it is copied.
-    texts = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"]
+    texts = [leaf.path for leaf in stored_columns if leaf.physical_type == "BYTE_ARRAY"]
     with pyarrow.parquet.ParquetFile(path, metadata=metadata) as file:
-        stored = flattened(file.schema_arrow.empty_table()).column_names
-    names = [name.strip() for name in stored]
-    spelling, budget = dict(zip(names, stored, strict=True)), Budget()
+        stored = flattened(file.schema_arrow.empty_table()).schema
+    names = [name.strip() for name in stored.names]
+    spelling, budget = dict(zip(names, stored.names, strict=True)), Budget()
 
     def fetch(wanted: list[str]) -> list[Cells]:
         wanted = [spelling[name] for name in wanted]
         prefixes = tuple(name + "." for name in wanted)
-        for index, leaf in enumerate(leaves):
+        for index, leaf in enumerate(stored_columns):
             if (leaf.path + ".").startswith(prefixes):
                 budget.spend(size=_unpacked_size(metadata, index))
         with pyarrow.parquet.ParquetFile(
@@ -60,7 +53,8 @@ def read_parquet(path: Path) -> Table:
             table = flattened(file.read(wanted))
         return [table[name] for name in wanted]
 
-    return Table("Parquet", names, fetch)
+    readings = [f.name.strip() for f in stored if pa.types.is_floating(f.type) or pa.types.is_nested(f.type)]
+    return Table("Parquet", names, fetch, costly=readings)
 
 
 def _unpacked_size(metadata: Any, column: int) -> int:
@@ -84,77 +78,25 @@ def _row_size(kind: pa.DataType) -> int:
     return getattr(kind, "list_size", 1) * max(8, inner)
 
 
-def read_json_lines(text: pa.Buffer) -> Table:
-    check_size(size=2 * len(text))  # a digit and a comma become eight bytes, but names take room too
-    try:
-        parsed = (
-            _parse_mixed(text) if _has_endless_keys(text) else pyarrow.json.read_json(pa.BufferReader(text))
-        )
-    except pa.ArrowInvalid:
-        parsed = _parse_mixed(text)
-    if "type" in parsed.column_names and parsed["type"][0].as_py() in ("SampleBatch", "MultiAgentBatch"):
-        return from_arrow("RLlib JSON", _unbatched(parsed))
-    table = from_arrow("JSON Lines", parsed)
-
-    def place(row: int) -> str:
-        return f"row {row + 1} (line {next(itertools.islice(_lines(text), row, None), ('?',))[0]})"
-
-    table.place = place
-    return table
+def read_arrow_stream(path: Path, budget: Budget) -> Table:
+    """Read Arrow's streaming format, which gives no sizes in advance."""
+    batches = []
+    with pa.ipc.open_stream(pa.memory_map(str(path))) as reader:
+        for batch in reader:
+            budget.spend(len(batch), batch.nbytes)
+            batches.append(batch)
+        return from_arrow("Arrow", pa.Table.from_batches(batches, reader.schema))
 
 
-def _has_endless_keys(text: pa.Buffer) -> bool:
-    """Tell whether rows keep bringing new keys. Arrow would give each a whole column, with no limit."""
-    view = memoryview(text)
-    sample = b"".join(view[start : start + 4096] for start in range(0, len(view), max(4096, len(view) // 32)))
-    keys = re.findall(rb'"([^"]*)"\s*:', sample)
-    return len(set(keys)) > 100 + 10 * len(keys) / (sample.count(b"\n") + 1)
-
-
-def _lines(text: pa.Buffer) -> Iterator[tuple[int, bytes]]:
-    lines = enumerate(io.BytesIO(text), 1)
-    return ((number, line) for number, line in lines if line.strip())
-
-
-def _parse_mixed(text: pa.Buffer) -> pa.Table:
-    """Parse line by line what Arrow refuses, to take a column of mixed types or to name the bad line."""
-    columns: dict[str, list[Any]] = {}
-    rows = 0
-    for rows, (number, line) in enumerate(_lines(text), 1):
-        try:
-            record = json.loads(decode(line))
-        except (json.JSONDecodeError, RecursionError) as error:
-            raise InputError(f"line {number} is not JSON: {getattr(error, 'msg', error)}") from error
-        if not isinstance(record, dict):
-            raise InputError(f"line {number} is not a JSON object")
-        for name, value in _leaves(record):
-            column = columns.setdefault(name, [])
-            column += [None] * (rows - 1 - len(column))
-            column[rows - 1 :] = [value]
-        check_size(size=8 * rows * len(columns))
-    return pa.table(
-        {name: _typed(column + [None] * (rows - len(column))) for name, column in columns.items()}
-    )
-
-
-def _leaves(record: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def leaves(record: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in record.items():
         if isinstance(value, Mapping):
-            yield from _leaves(value, f"{prefix}{name}.")
+            yield from leaves(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", value
 
 
-def _unbatched(table: pa.Table) -> pa.Table:
-    """Make a row of each step of RLlib's batches."""
-    if "obs" not in table.column_names or pa.types.is_string(table["obs"].type):
-        raise InputError(f"RLlib has packed the observations as pickles, or by agent; {PICKLE_ADVICE}")
-    lists = [field.name for field in table.schema if pa.types.is_list(field.type)]
-    columns = {name: pc.list_flatten(table[name]) for name in lists}
-    return pa.table({name: column for name, column in columns.items() if len(column) == len(columns["obs"])})
-
-
-def _typed(values: Any) -> pa.Array:
+def typed(values: Any) -> pa.Array:
     """Convert Python objects. A mixture becomes text, in which a bad cell can be named."""
     try:
         return pa.array(values, from_pandas=True)
@@ -173,7 +115,9 @@ def from_memory(source: Any) -> Table:
             if (name := name or spare) and name not in source.columns:
                 pairs.append((_spelled(name), index.get_level_values(level)))
     elif isinstance(source, Mapping):
-        pairs = [(name.strip(), column) for name, column in _leaves(source)]
+        pairs = [(name.strip(), column) for name, column in leaves(source)]
+    elif isinstance(source, np.ndarray) and source.ndim == 2:
+        pairs = [(str(place), column) for place, column in enumerate(source.T)]
     elif hasattr(source, "__arrow_c_stream__"):
         return from_arrow("data frame", pa.table(source))
     else:
@@ -181,7 +125,10 @@ def from_memory(source: Any) -> Table:
     pairs = [inner for name, column in pairs for inner in _fields(name, column)]
     columns = dict(pairs)
     names = [name for name, _ in pairs]
-    return Table("data frame", names, lambda wanted: [as_cells(name, columns[name]) for name in wanted])
+    table = Table("data frame", names, lambda wanted: [as_cells(name, columns[name]) for name in wanted])
+    table.arrays = {name for name in names if hasattr(columns[name], "shape")}
+    table.shape = lambda name: tuple(columns[name].shape)
+    return table
 
 
 def _spelled(name: Any) -> str:
@@ -193,7 +140,7 @@ def _spelled(name: Any) -> str:
 def _fields(name: str, column: Any) -> list[tuple[str, Any]]:
     """Split a column whose cells are dictionaries."""
     if isinstance(column, pd.Series | list) and isinstance(next(iter(column), None), Mapping):
-        rows = [dict(_leaves(cell, name + ".")) if isinstance(cell, Mapping) else {} for cell in column]
+        rows = [dict(leaves(cell, name + ".")) if isinstance(cell, Mapping) else {} for cell in column]
         return [(inner, [row.get(inner) for row in rows]) for inner in rows[0]]
     return [(name, column)]
 
@@ -211,5 +158,5 @@ def as_cells(name: str, column: Any) -> Cells:
         view.flags.writeable = False  # so that the result is a copy
         return view
     if isinstance(column, np.ndarray) and column.dtype.kind in "SU":
-        return _typed(column.astype(str).tolist())
-    return _typed(column)
+        return typed(column.astype(str).tolist())
+    return typed(column)
