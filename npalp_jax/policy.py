@@ -21,6 +21,7 @@ from npalp_jax.data.transitions import Notes
 from npalp_jax.envelope import Cones
 from npalp_jax.errors import ConvergenceError, InputError
 from npalp_jax.metric import Metric, distance
+from npalp_jax.named_states import in_policy_order
 from npalp_jax.report import Report
 from npalp_jax.shortcut import Shortcut
 
@@ -39,7 +40,10 @@ class Explanation:
 
 @pytree
 class Policy:
-    """V(x) = offset + max over cones of [height - slope d(x, apex)], and the action of the cone that wins."""
+    """V(x) = offset + max over cones of [height - slope d(x, apex)], and the action of the cone that wins.
+
+    States are arrays, or else a frame, a Series or a mapping, whose columns are taken by name.
+    """
 
     metric: Metric
     cones: Cones  # [b]: the samples that are kept
@@ -115,6 +119,7 @@ class Policy:
     def _queries(self, states: AnyArray) -> tuple[AnyArray, tuple[int, ...]]:
         """Return the states centred and as rows, and their batch shape."""
         self._require_single()
+        states = in_policy_order(states, self)
         if not is_traced(states, self.offset):
             self.require_solved()
         return self.metric.as_rows(states, self.state_shape)
