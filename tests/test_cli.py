@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import os
 import subprocess
 import sys
 
@@ -50,6 +51,7 @@ def test_fit_act_and_eval_match_the_library(run):
     assert evaluated["episodes_stopped_at_cap"] == 2
 
 
+@pytest.mark.core
 def test_a_plant_log_goes_to_a_deployed_policy(run, tmp_path):
     log = random_log(0)
     valve = np.array(["=open", "shut", "half"])[log.action]
@@ -92,6 +94,31 @@ def test_the_demo_balances_draws_and_overwrites_nothing(run, tmp_path):
     assert result["mean_return"] > 2850
     assert np.std(matplotlib.image.imread(result["picture"])) > 0
     assert (tmp_path / "npalp-demo.png").read_text() == "mine"
+
+
+@pytest.mark.parametrize("has_links", [True, False])
+@pytest.mark.parametrize(
+    ("arguments", "field", "name"),
+    [("fit log.h5 --lipschitz 1", "policy", "policy.npz"), ("export old.npz", "model", "policy.onnx")],
+)
+def test_a_default_name_taken_meanwhile_is_not_replaced(
+    run, fitted, tmp_path, monkeypatch, arguments, field, name, has_links
+):
+    fitted[1].save("old.npz")
+    taken, free, link = tmp_path / name, name.replace(".", "-2."), os.link
+
+    def link_too_late(source, target):
+        if not taken.exists():
+            taken.write_text("another run's")
+        if not has_links:
+            raise PermissionError
+        link(source, target)
+
+    monkeypatch.setattr(os, "link", link_too_late)
+    assert report(run(*arguments.split(), "--json"))[field] == free
+    assert taken.read_text() == "another run's"
+    assert (tmp_path / free).stat().st_size
+    assert {path.name for path in tmp_path.iterdir()} == {"log.h5", "old.npz", name, free}
 
 
 @pytest.mark.parametrize(

@@ -102,6 +102,12 @@ def test_an_archive_past_the_limit_is_refused(saved, monkeypatch):
         npalp.load(saved)
 
 
+def test_python_objects_are_never_written(tmp_path):
+    with pytest.raises(npalp.InputError, match="Python objects"):
+        storage.write_archive(tmp_path / "file.npz", "policy", 1, {}, {"action": np.array([{}])})
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_failed_save_leaves_the_old_file(fitted, saved, monkeypatch):
     def fill_the_disk(file, **_):
         file.write(b"half")

@@ -10,8 +10,9 @@ from typing import Annotated, Any
 import typer
 
 import npalp_jax as npalp
-from npalp_jax.cli.arguments import AsJson, PolicyFile, checked_output
+from npalp_jax.cli.arguments import AsJson, PolicyFile
 from npalp_jax.cli.cache import keep_compiled_code
+from npalp_jax.cli.destination import require_output
 from npalp_jax.cli.output import as_cell, print_report
 from npalp_jax.cli.reading import with_reading_options
 from npalp_jax.errors import InputError
@@ -39,7 +40,8 @@ def act(
     if len(states) == 1 and _names_a_file(states[0]):
         if output and as_json:
             raise InputError("-o writes CSV, and --json prints: choose one")
-        output = output and checked_output(output, "", policy, Path(states[0]))
+        if output:
+            require_output(output, policy, Path(states[0]))
         report = _report(loaded, npalp.read_states(states[0], loaded, **reading))
         if as_json:
             print_report({name: column.tolist() for name, column in report.items()}, as_json)

@@ -7,8 +7,9 @@ import typer
 
 import npalp_jax as npalp
 from npalp_jax._util.progress import activity
-from npalp_jax.cli.arguments import AsJson, checked_output
+from npalp_jax.cli.arguments import AsJson
 from npalp_jax.cli.cache import keep_compiled_code
+from npalp_jax.cli.destination import Destination
 from npalp_jax.cli.evaluate import summary
 from npalp_jax.cli.output import print_report
 
@@ -28,8 +29,8 @@ def demo(
 
         from npalp_jax.fitting import fit_solution
 
-        output = checked_output(output, "npalp-demo.png")
-        npalp.plot.picture_format(output)
+        destination = Destination(output, "npalp-demo.png")
+        npalp.plot.picture_format(destination.path)
         keep_compiled_code()
         domain, keys = npalp.domains.InvertedPendulum(), jax.random.split(jax.random.key(seed))
         data = jax.device_get(npalp.domains.collect(domain, keys[0], episodes).data)
@@ -38,13 +39,14 @@ def demo(
     )
     with activity("Evaluating and drawing"):
         evaluation = npalp.domains.evaluate(domain, solution.policy, keys[1], episodes=20)
-        npalp.plot.save(npalp.plot.value_and_action(solution.policy), output)
+        with destination.writing() as path:
+            npalp.plot.save(npalp.plot.value_and_action(solution.policy), path)
     report = {
         "domain": "inverted pendulum",
         "transitions": int(data.valid.sum()),
         "logged_return": float(data.reward[data.valid].sum() / episodes),
         **summary(evaluation),
         "best_possible": domain.evaluation_steps,
-        "picture": str(output),
+        "picture": str(destination.path),
     }
     print_report(report, as_json)

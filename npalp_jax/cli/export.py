@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 import npalp_jax as npalp
-from npalp_jax.cli.arguments import AsJson, PolicyFile, checked_output
+from npalp_jax.cli.arguments import AsJson, PolicyFile
+from npalp_jax.cli.destination import Destination
 from npalp_jax.cli.output import print_report
 
 
@@ -27,10 +28,11 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write a policy as an ONNX model."""
-    output, loaded = checked_output(output, "policy.onnx", policy), npalp.load(policy)
-    written = npalp.export_onnx(loaded, output, dtype=dtype and dtype.value)
+    destination, loaded = Destination(output, "policy.onnx", policy), npalp.load(policy)
+    with destination.writing() as path:
+        written = npalp.export_onnx(loaded, path, dtype=dtype and dtype.value)
     report = {
-        "model": str(output),
+        "model": str(destination.path),
         "input_type": written.name,
         "state": list(loaded.notes.state_names) or None,
         "action": list(loaded.notes.action_names) or None,

@@ -12,8 +12,9 @@ import typer
 
 import npalp_jax as npalp
 from npalp_jax._util.progress import activity
-from npalp_jax.cli.arguments import ENVIRONMENTS, AsJson, LogFile, checked_output, simulator
+from npalp_jax.cli.arguments import ENVIRONMENTS, AsJson, LogFile, simulator
 from npalp_jax.cli.cache import keep_compiled_code
+from npalp_jax.cli.destination import Destination, require_output
 from npalp_jax.cli.output import print_report, printable
 from npalp_jax.cli.reading import with_reading_options
 from npalp_jax.errors import InputError
@@ -69,11 +70,11 @@ def fit(
     with activity("Reading the log"):
         from npalp_jax.fitting import fit_solution
 
-        output = checked_output(output, "policy.npz", log)
+        destination = Destination(output, "policy.npz", log)
         if plot is not None:
             npalp.plot.picture_format(plot)
-            checked_output(plot, "", log)
-            if plot.resolve() == output.resolve():
+            require_output(plot, log)
+            if plot.resolve() == destination.path.resolve():
                 raise InputError(f"the picture and the policy cannot both be {plot}")
         data = npalp.read(log, **reading)
         keep_compiled_code()
@@ -95,7 +96,8 @@ def fit(
             refine=refine,
             solver=npalp.PDHG() if solver is SolverName.PDHG else npalp.PolicyIteration(),
         )
-    solution.policy.save(output)
+    with destination.writing() as path:
+        solution.policy.save(path)
     if plot is not None:
         npalp.plot.save(npalp.plot.tuning(solution.policy), plot)
     report = {
@@ -110,7 +112,7 @@ def fit(
         "handover_residual": solution.handover_residual.item() if solver is SolverName.PDHG else None,
         "crossover_iterations": solution.crossover_iterations.item(),
         "seconds": round(time.perf_counter() - started, 2),
-        "policy": str(output),
+        "policy": str(destination.path),
     }
     tuning = solution.policy.report
     print_report(report | {"report": tuning and dataclasses.asdict(tuning)} if as_json else report, as_json)
