@@ -80,11 +80,64 @@ def test_collected_steps_are_the_environments_own():
     assert len(set(data.action[np.unique(data.episode, return_index=True)[1]])) == 2
 
 
-@pytest.mark.parametrize("mode", gymnasium.vector.AutoresetMode)
+# Gymnasium 1.0 has one mode, and no name for it.
+MODES = [{"autoreset_mode": mode} for mode in getattr(gymnasium.vector, "AutoresetMode", ())] or [{}]
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("mode", range(len(MODES)))
 def test_a_vector_environment_logs_no_reset(lean, mode):
-    vector = gymnasium.vector.SyncVectorEnv([short_pole] * 3, autoreset_mode=mode)
+    vector = gymnasium.vector.VectorWrapper(gymnasium.vector.SyncVectorEnv([short_pole] * 3, **MODES[mode]))
+    gymnasium.vector.SyncVectorEnv([short_pole], **MODES[mode - 1])  # writes to the metadata of both
     chex.assert_trees_all_equal(collect_gymnasium(vector, 8), collect_gymnasium(short_pole, 8))
     chex.assert_trees_all_equal(evaluate_gymnasium(lean, vector, 3), evaluate_gymnasium(lean, short_pole, 3))
+
+
+@pytest.mark.parametrize(
+    ("name", "mode", "limit"),
+    [("Pendulum-v1", "sync", 300), ("Pendulum-v1", "sync", 30), ("CartPole-v1", "vector_entry_point", 520)],
+)
+def test_a_vector_environment_keeps_the_time_limit_it_was_given(name, mode, limit):
+    def act(state):
+        return [0.0] if name == "Pendulum-v1" else int(state @ [0.1, 0.5, 10, 2] > 0)
+
+    vector = gymnasium.make_vec(name, 2, mode, max_episode_steps=limit)
+    evaluation = evaluate_gymnasium(act, vector, 2)
+    assert evaluation.lengths.tolist() == [limit] * 2
+    assert not evaluation.capped.any()
+
+
+def test_a_time_limit_with_no_spec_outlasts_the_default_cap():
+    def make():
+        return gymnasium.wrappers.TimeLimit(Endless(), 10_001)
+
+    for env in (make, gymnasium.vector.SyncVectorEnv([make])):
+        assert evaluate_gymnasium(lambda _: 0, env, 1).lengths[0] == 10_001
+
+
+def test_lanes_that_share_a_generator_take_one_seed_per_batch():
+    vector = gymnasium.make_vec("CartPole-v1", 3, "vector_entry_point")
+    data = collect_gymnasium(vector, 6, seed=4, steps=1)
+    np.testing.assert_array_equal(data.state, np.concatenate([vector.reset(seed=seed)[0] for seed in (4, 7)]))
+
+
+def test_a_function_is_evaluated_as_a_policy_is(lean):
+    expected = evaluate_gymnasium(lean, short_pole, 3)
+    evaluation = evaluate_gymnasium(lambda state: int(state[3] > 0), short_pole, 3, discount=0.9)
+    chex.assert_trees_all_close(evaluation, expected)
+    with pytest.raises(npalp.InputError, match="Policy or a function"):
+        evaluate_gymnasium("policy.npz", short_pole, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("FrozenLake-v1", np.int64), ("Blackjack-v1", np.int64), ("CartPole-v1", np.float32)]
+)
+def test_a_function_gets_states_in_the_environments_dtype(name, dtype):
+    seen = []
+    for env in (name, gymnasium.make_vec(name, 2)):
+        collect_gymnasium(env, 2, policy=lambda state: seen.append(state) or 0, steps=2)
+    assert {state.dtype for state in seen} == {np.dtype(dtype)}
+    assert np.isscalar(seen[0]) == (name == "FrozenLake-v1")
 
 
 def as_dictionary():

@@ -14,22 +14,31 @@ from npalp_jax.domains.gymnasium_lanes import Chooser, Lanes, lanes_of
 from npalp_jax.errors import InputError
 from npalp_jax.policy import Policy
 
+FUNCTION_DISCOUNT = 0.99  # as `fit` assumes
+
 
 def evaluate_gymnasium(
-    policy: Policy,
+    policy: Policy | Callable[[np.ndarray], Any],
     env: Any,
     episodes: int = 100,
     *,
     seed: int = 0,
     steps: int | None = None,
+    discount: float | None = None,
     on_episode: Callable[[], None] = lambda: None,
 ) -> Evaluation:
-    """Run episode i from `reset(seed=seed + i)`, for at most `steps` steps.
+    """Run a policy, or a function of one state: episode i from `reset(seed=seed + i)`, for at most `steps`.
 
     `env` is a registered name, a function that makes an environment, an environment or a vector of them.
     A lone environment is the slowest: otherwise copies run side by side and share each call of the policy.
+    A vector environment with one generator for all lanes, such as CartPole's own, takes one seed per batch.
+    `discount` is by default the policy's, or 0.99 for a function.
     """
-    episodes, discount = positive_count(episodes, "episodes"), float(policy.discount)
+    episodes = positive_count(episodes, "episodes")
+    if discount is None:
+        discount = float(policy.discount) if isinstance(policy, Policy) else FUNCTION_DISCOUNT
+    elif not 0 <= discount <= 1:
+        raise InputError(f"discount must be from 0 to 1, not {discount}")
     totals = Evaluation(
         returns=np.zeros(episodes),
         discounted_returns=np.zeros(episodes),
@@ -37,7 +46,7 @@ def evaluate_gymnasium(
         capped=np.zeros(episodes, bool),
     )
     with lanes_of(env, episodes) as lanes:
-        for step in lanes.run(_by_policy(policy, lanes), episodes, seed, steps):
+        for step in lanes.run(_chooser(policy, lanes), episodes, seed, steps):
             totals.returns[step.episode] += step.reward
             totals.discounted_returns[step.episode] += discount**step.time * step.reward
             if step.is_last:
@@ -61,10 +70,7 @@ def collect_gymnasium(
     """
     episodes = positive_count(episodes, "episodes")
     with lanes_of(env, episodes) as lanes:
-        if isinstance(policy, Policy):
-            choose = _by_policy(policy, lanes)
-        else:
-            choose = _at_random(lanes, seed) if policy is None else _by_function(policy)
+        choose = _at_random(lanes, seed) if policy is None else _chooser(policy, lanes)
         log = sorted(lanes.run(choose, episodes, seed, steps), key=lambda step: step.episode)
     fields = "state", "action", "reward", "next_state", "episode"
     return Transitions(
@@ -82,7 +88,7 @@ def _at_random(lanes: Lanes, seed: int) -> Chooser:
     spaces = [copy.deepcopy(lanes.action_space) for _ in range(lanes.count)]
     seeded: set[int] = set()
 
-    def choose(_: np.ndarray, running: dict[int, int]) -> dict[int, Any]:
+    def choose(_: dict[int, np.ndarray], running: dict[int, int]) -> dict[int, Any]:
         for lane, episode in running.items():
             if episode not in seeded:
                 seeded.add(episode)
@@ -93,8 +99,13 @@ def _at_random(lanes: Lanes, seed: int) -> Chooser:
     return choose
 
 
-def _by_function(function: Callable[[np.ndarray], Any]) -> Chooser:
-    return lambda states, running: {lane: function(states[lane].copy()) for lane in running}
+def _chooser(policy: Policy | Callable[[np.ndarray], Any], lanes: Lanes) -> Chooser:
+    if isinstance(policy, Policy):
+        return _by_policy(policy, lanes)
+    if not callable(policy):
+        raise InputError(f"policy must be a Policy or a function of one state, not {type(policy).__name__}")
+    # A discrete state is handed over as a scalar, which can index a table or key a dictionary.
+    return lambda states, _: {lane: policy(state.copy()[()]) for lane, state in states.items()}
 
 
 def _by_policy(policy: Policy, lanes: Lanes) -> Chooser:
@@ -106,9 +117,12 @@ def _by_policy(policy: Policy, lanes: Lanes) -> Chooser:
             raise InputError(f"the environment's {name} are {space}, but the policy's have shape {ours}")
     columns = _columns_for(policy, lanes)
 
-    def choose(states: np.ndarray, _: dict[int, int]) -> np.ndarray:
-        ordered = states.reshape(len(states), -1)[:, columns]
-        return np.asarray(policy.act(ordered.reshape(len(states), *policy.state_shape)))
+    def choose(states: dict[int, np.ndarray], _: dict[int, int]) -> np.ndarray:
+        # Finished lanes keep a row, so that the policy compiles for one shape.
+        idle = next(iter(states.values()))
+        every = np.array([states.get(lane, idle) for lane in range(lanes.count)], np.float64)
+        ordered = every.reshape(lanes.count, -1)[:, columns]
+        return np.asarray(policy.act(ordered.reshape(lanes.count, *policy.state_shape)))
 
     return choose
 

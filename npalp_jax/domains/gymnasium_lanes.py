@@ -7,16 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from npalp_jax._util.interrupts import cleaning_up
 from npalp_jax.arrays import positive_count
 from npalp_jax.data.transitions import component_names
 from npalp_jax.errors import InputError
 
 DEFAULT_STEP_CAP = 10_000  # for an environment with no time limit of its own
 COPIES_AT_ONCE = 128
+TIME_LIMIT = "_max_episode_steps"  # where the TimeLimit wrapper keeps it, with or without a spec
 
 Outcome = tuple[Any, float, bool, bool]  # observation, reward, terminated, truncated
-# From the states of all lanes, and the episode in each running lane, to an action per lane.
-Chooser = Callable[[np.ndarray, dict[int, int]], Any]
+# From the state and the episode in each running lane, to an action per lane.
+Chooser = Callable[[dict[int, np.ndarray], dict[int, int]], Any]
 
 
 class Step(NamedTuple):
@@ -36,13 +38,13 @@ class Lanes:
 
     def __init__(self, copies: list[Any]) -> None:
         self.copies, self.count = copies, len(copies)
-        self._describe(copies[0].observation_space, copies[0].action_space, copies[0].spec)
+        self._describe(copies[0].observation_space, copies[0].action_space)
+        self.time_limit = _time_limit(copies[0])
 
-    def _describe(self, observations: Any, actions: Any, spec: Any) -> None:
+    def _describe(self, observations: Any, actions: Any) -> None:
         if actions.shape is None:
             raise InputError(f"the environment's actions are {actions}, but must be numbers or arrays")
         self.observation_space, self.action_space = observations, actions
-        self.time_limit = getattr(spec, "max_episode_steps", None)
         self.leaves = dict(_leaves(observations, ()))
         self.state_names = [
             part
@@ -64,29 +66,24 @@ class Lanes:
         return {lane: self.copies[lane].step(action)[:4] for lane, action in actions.items()}
 
     def run(self, choose: Chooser, episodes: int, seed: int, steps: int | None) -> Iterator[Step]:
-        """Run episode i from `reset(seed=seed + i)`. A lane that has finished waits for the others."""
+        """Run episodes from i on after `reset(seed + i)`. A lane that has finished waits for the others."""
         if seed < 0:
             raise InputError(f"seed must be at least 0, not {seed}")
         steps = positive_count((self.time_limit or DEFAULT_STEP_CAP) if steps is None else steps, "steps")
         for first in range(0, episodes, self.count):
             running = {lane: first + lane for lane in range(min(self.count, episodes - first))}
-            current = [self.state(observation) for observation in self.reset(seed + first, len(running))]
-            # Finished lanes keep their row, so that a policy compiles for one shape.
-            states = np.zeros((self.count, *self.state_shape))
-            states[: len(current)] = current
+            states = dict(enumerate(map(self.state, self.reset(seed + first, len(running)))))
             for time in range(steps):
                 chosen = choose(states, running)
                 actions = {lane: self._as_action(chosen[lane]) for lane in running}
                 for lane, (observation, reward, terminated, truncated) in self.step(actions).items():
-                    state, current[lane] = current[lane], self.state(observation)
+                    state, states[lane] = states[lane], self.state(observation)
                     ended = bool(terminated or truncated)
                     capped = time == steps - 1 and not ended
-                    outcome = float(reward), current[lane], bool(terminated), ended or capped, capped
+                    outcome = float(reward), states[lane], bool(terminated), ended or capped, capped
                     yield Step(running[lane], time, state, actions[lane], *outcome)
                     if ended or capped:
-                        del running[lane]
-                    else:
-                        states[lane] = current[lane]
+                        del running[lane], states[lane]
                 if not running:
                     break
 
@@ -104,9 +101,11 @@ class VectorLanes(Lanes):
 
     def __init__(self, env: Any) -> None:
         self.env, self.count = env, env.num_envs
-        self._describe(env.single_observation_space, env.single_action_space, env.spec)
-        self._idle = self.action_space.sample()
-        self._mode = getattr(env.metadata.get("autoreset_mode"), "name", "NEXT_STEP")
+        self._describe(env.single_observation_space, env.single_action_space)
+        self.time_limit = _vector_time_limit(env)
+        # Gymnasium writes the mode into metadata that a whole class shares, so the last one made wins there.
+        mode = getattr(_unwrapped(env), "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+        self._mode = getattr(mode, "name", "NEXT_STEP")
 
     def _split(self, observations: Any) -> list[Any]:
         from gymnasium.vector.utils import iterate
@@ -117,7 +116,8 @@ class VectorLanes(Lanes):
         return self._split(self.env.reset(seed=seed)[0])[:count]
 
     def step(self, actions: dict[int, Any]) -> dict[int, Outcome]:
-        every = np.stack([actions.get(lane, self._idle) for lane in range(self.count)])
+        idle = next(iter(actions.values()))  # not a random one, since the lanes may share a generator
+        every = np.stack([actions.get(lane, idle) for lane in range(self.count)])
         observations, reward, terminated, truncated, info = self.env.step(every)
         observations, ended = self._split(observations), terminated | truncated
         if self._mode == "SAME_STEP":
@@ -137,7 +137,9 @@ def lanes_of(env: Any, episodes: int) -> Iterator[Lanes]:
     with contextlib.ExitStack() as stack:
 
         def made() -> Any:
-            return stack.enter_context(contextlib.closing(_make(env)))
+            new = _make(env)
+            stack.enter_context(cleaning_up(new.close))
+            return new
 
         is_made = hasattr(env, "observation_space") and not isinstance(env, type)
         first = env if is_made else made()
@@ -162,6 +164,25 @@ def _make(env: str | Callable[[], Any]) -> Any:
         return gymnasium.make(env)
     except (gymnasium.error.Error, ImportError) as error:
         raise InputError(f"cannot make the environment {env!r}: {error}") from error
+
+
+def _unwrapped(env: Any) -> Any:
+    return getattr(env, "unwrapped", env)
+
+
+def _time_limit(env: Any) -> int | None:
+    if hasattr(env, "has_wrapper_attr") and env.has_wrapper_attr(TIME_LIMIT):
+        return env.get_wrapper_attr(TIME_LIMIT)
+    return getattr(env.spec, "max_episode_steps", None)
+
+
+def _vector_time_limit(env: Any) -> int | None:
+    """`make_vec` leaves the registered limit in the spec, and the one it was given in the spec's kwargs."""
+    inner = _unwrapped(env)
+    if hasattr(inner, "call") and all(inner.call("has_wrapper_attr", TIME_LIMIT)):
+        return max(inner.call(TIME_LIMIT))
+    given = getattr(env.spec, "kwargs", {}).get("max_episode_steps")
+    return None if given == -1 else given or _time_limit(env)  # -1 is Gymnasium's word for no limit
 
 
 def _leaves(space: Any, keys: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], tuple[int, ...]]]:
