@@ -1,6 +1,7 @@
 """KWIK-RMAX: its planner against the whole LP, its learning, its checkpoints and its guards."""
 
 import dataclasses
+import zipfile
 from typing import Any
 
 import chex
@@ -188,6 +189,7 @@ def walker():
     return kwik.rmax(**CORRIDOR)
 
 
+@pytest.mark.core
 def test_step_by_step_in_gymnasium_with_a_checkpoint(walker, tmp_path):
     agent, actions = drive(walker, 12)
     assert 0 in actions[0]
@@ -200,6 +202,35 @@ def test_step_by_step_in_gymnasium_with_a_checkpoint(walker, tmp_path):
     assert early.unknowns < agent.unknowns
     assert first + rest == actions
     chex.assert_trees_all_equal(resumed, agent)
+
+
+@pytest.mark.parametrize(("part", "value"), [("sums", np.nan), ("weights", np.inf), (".values", -np.inf)])
+def test_a_checkpoint_that_is_not_finite_is_refused(walker, tmp_path, part, value):
+    walker.save(path := tmp_path / "agent.npz")
+    header, arrays = storage.read_archive(path, "KWIK checkpoint", 1)
+    next(array for name, array in arrays.items() if name.endswith(part)).flat[0] = value
+    storage.write_archive(path, "KWIK checkpoint", 1, header, arrays)
+    with pytest.raises(InputError, match=f"damaged: .*{part} holds NaN or infinity"):
+        walker.resume(path)
+
+
+def test_a_failed_plan_is_saved_but_spoilt_sums_replace_nothing(walker, tmp_path):
+    def with_nan(part):
+        return jax.tree.map_with_path(
+            lambda keys, leaf: leaf * np.nan if jax.tree_util.keystr(keys).endswith(part) else leaf, walker
+        )
+
+    with_nan(".values").save(path := tmp_path / "agent.npz")
+    with pytest.raises(InputError, match="sums holds NaN"):
+        with_nan("sums").save(path, overwrite=True)
+    assert np.isnan(walker.resume(path).planner.values).all()
+
+
+def test_a_checkpoint_saved_on_numpy_2_0_resumes(walker, tmp_path):
+    walker.save(path := tmp_path / "agent.npz")
+    with zipfile.ZipFile(path, "a") as archive, archive.open("allow_pickle.npy", "w") as member:
+        np.save(member, False)
+    chex.assert_trees_all_equal(walker.resume(path), walker)
 
 
 def test_checkpoints_refuse_other_agents_and_keep_files(walker, tmp_path):

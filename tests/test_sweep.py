@@ -12,6 +12,7 @@ from scipy import stats
 import npalp_jax as npalp
 from experiments import numpy_pendulum
 from npalp_jax import envelope
+from npalp_jax._util import storage
 from npalp_jax.cli import main
 from npalp_jax.sweeps import chunks
 from npalp_jax.sweeps.folder import MANIFEST
@@ -115,6 +116,35 @@ def test_resuming_does_only_what_is_missing_and_equals_an_unbroken_sweep(runs, t
         pd.testing.assert_frame_equal(table, runs.table, check_exact=True)
     assert [path.stat().st_ino for path in kept] == written
     assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "shows_without_the_experiment"),
+    [
+        ("output_0", lambda array: array[:1], True),
+        ("output_0", lambda array: array[0], True),
+        ("output_0", lambda array: array.astype(int), False),
+        ("output_1", lambda array: array[:, :1], False),
+        ("output_1", None, True),
+        ("places", lambda array: array[:-1], True),
+        ("places", lambda array: array - 1, True),
+        ("places", lambda array: array + 1000, True),
+        ("places", lambda array: array * 0, True),
+    ],
+)
+def test_a_chunk_that_does_not_fit_is_done_again(runs, tmp_path, name, change, shows_without_the_experiment):
+    npalp.sweep(draw, 9, GRID, out=tmp_path, chunk=6)
+    path = min(tmp_path.glob("chunk-*"))
+    header, arrays = storage.read_archive(path, "sweep chunk", 1)
+    array = arrays.pop(name)
+    storage.write_archive(path, "sweep chunk", 1, header, arrays | ({name: change(array)} if change else {}))
+    if shows_without_the_experiment:
+        with pytest.warns(RuntimeWarning, match="damaged"), pytest.raises(npalp.InputError, match="30 of 36"):
+            npalp.sweeps.load(tmp_path)
+    with pytest.warns(RuntimeWarning, match="damaged"):
+        resumed = npalp.sweep(draw, 9, GRID, out=tmp_path, chunk=6)
+    for table in (resumed.table, npalp.sweeps.load(tmp_path).table):
+        pd.testing.assert_frame_equal(table, runs.table, check_exact=True)
 
 
 def with_data(table, power=2, named=None):

@@ -19,7 +19,12 @@ PROBE_TOLERANCE, SETTING_TOLERANCE = 1e-5, 1e-6
 def save(agent: Any, probes: Mapping[str, AnyArray], path: str | os.PathLike[str], overwrite: bool) -> None:
     if not overwrite and os.path.lexists(path):
         raise InputError(f"{path} exists: pass overwrite=True to replace it")
-    storage.write_archive(path, KIND, VERSION, {}, {**_named(agent), **probes})
+    arrays = _named(agent)
+    for name, array in arrays.items():
+        # Such a file would not resume, and might replace one that does.
+        if name.endswith(".sums") and not np.isfinite(array).all():
+            raise InputError(f"cannot save this agent: {name} holds NaN or infinity")
+    storage.write_archive(path, KIND, VERSION, {}, {**arrays, **probes})
 
 
 def restore(agent: Tree, probes: Mapping[str, AnyArray], path: str | os.PathLike[str]) -> Tree:
@@ -43,12 +48,19 @@ def restore(agent: Tree, probes: Mapping[str, AnyArray], path: str | os.PathLike
                 raise refuse(f"its {name} function gives other values")
         elif ".settings" in name and not np.allclose(found, array, rtol=SETTING_TOLERANCE, atol=0):
             raise refuse(f"{name} differs")
+        elif np.isfinite(array).all() and not (np.isfinite(found).all() or _is_failed_plan(name, found)):
+            raise InputError(f"{path} is damaged: {name} holds NaN or infinity")
     # Equal leaves stay the agent's own, which keeps their weak types, and so its compiled code.
     leaves = [
         leaf if np.array_equal(saved[name], own[name]) else jax.device_put(saved[name])
         for name, leaf in zip(own, jax.tree.leaves(agent), strict=True)
     ]
     return jax.tree.unflatten(jax.tree.structure(agent), leaves)
+
+
+def _is_failed_plan(name: str, array: np.ndarray) -> bool:
+    """What the agent has learned is then sound: `act` reports the failure, and the next plan may succeed."""
+    return name.startswith("agent.planner") and bool(np.isnan(array).all())
 
 
 def _named(agent: Any) -> dict[str, np.ndarray]:

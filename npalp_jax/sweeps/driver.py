@@ -105,7 +105,7 @@ def load(folder: str | os.PathLike[str], *, partial: bool = False) -> Runs:
     pieces = [
         (rows[places], outputs)
         for number, (_, rows) in enumerate(held.plan.programs())
-        for places, outputs in held.saved(number)
+        for places, outputs in held.saved(number, len(rows))
     ]
     if not pieces:
         raise InputError(f"{folder} holds no finished run")
@@ -154,7 +154,7 @@ def _resume(folder: Folder, batches: list[_Batch]) -> None:
     def read() -> None:
         folder.claim()
         for number, batch in enumerate(batches):
-            for places, outputs in folder.saved(number):
+            for places, outputs in folder.saved(number, len(batch.rows), batch.outputs):
                 batch.record(places, outputs)
 
     processes.on_first(read)

@@ -73,13 +73,38 @@ class Folder:
         header = {"outputs": list(outputs)}
         storage.write_archive(self.path / name, "sweep chunk", VERSION, header, {"places": places, **columns})
 
-    def saved(self, program: int) -> Iterator[tuple[np.ndarray, Outputs]]:
-        """Yield what `save` was given for a program."""
+    def saved(
+        self, program: int, runs: int, like: Outputs | None = None
+    ) -> Iterator[tuple[np.ndarray, Outputs]]:
+        """Yield what `save` was given for a program of this many runs, whose outputs are `like` these."""
         for path in sorted(self.path.glob(f"chunk-{self.identity}-{program}-*.npz")):
             try:
-                header, arrays = storage.read_archive(path, "sweep chunk", VERSION)
+                chunk = _read_chunk(path, runs, like)
             except InputError as error:
                 warnings.warn(f"{error}; its runs count as not done", RuntimeWarning, stacklevel=2)
                 continue
-            outputs = {name: arrays[f"output_{number}"] for number, name in enumerate(header["outputs"])}
-            yield arrays["places"], outputs
+            yield chunk
+
+
+def _read_chunk(path: Path, runs: int, like: Outputs | None) -> tuple[np.ndarray, Outputs]:
+    header, arrays = storage.read_archive(path, "sweep chunk", VERSION)
+
+    def damaged(cause: str) -> InputError:
+        return InputError(f"{path} is damaged: {cause}")
+
+    try:
+        places = arrays["places"]
+        outputs = {name: arrays[f"output_{number}"] for number, name in enumerate(header["outputs"])}
+    except (KeyError, TypeError) as error:
+        raise damaged(f"a part is missing ({error})") from error
+    is_list = places.ndim == 1 and places.dtype.kind in "iu" and len(places)
+    if not (is_list and 0 <= places[0] <= places[-1] < runs and (places[1:] > places[:-1]).all()):
+        raise damaged(f"its places are not among the program's {runs:,} runs, in order")
+    if like is not None and outputs.keys() != like.keys():
+        raise damaged(f"it holds the outputs {list(outputs)}, not {list(like)}")
+    for name, column in outputs.items():
+        model = column if like is None else like[name]
+        shape = (len(places), *model.shape[1:])
+        if (column.shape, column.dtype) != (shape, model.dtype):
+            raise damaged(f"{name!r} is {column.dtype}{list(column.shape)}, not {model.dtype}{list(shape)}")
+    return places, outputs
