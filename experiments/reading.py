@@ -18,6 +18,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.json
 import pyarrow.parquet
+import scipy.signal
 
 import npalp_jax as npalp
 
@@ -26,8 +27,10 @@ Loader = Callable[[Path], Any]
 
 
 def make_columns(rows: int, with_next: bool) -> dict[str, np.ndarray]:
+    """The states change slowly, so that the check for unmarked resets has its full work to do."""
     random, row = np.random.default_rng(0), np.arange(rows)
-    ends, state = row % EPISODE == EPISODE - 1, random.normal(size=(rows + 1, WIDTH)).astype(np.float32)
+    ends, state = row % EPISODE == EPISODE - 1, random.normal(size=(rows + 1, WIDTH))
+    state = scipy.signal.lfilter([1], [1, -0.99], state, axis=0).astype(np.float32, order="C")
     columns = {
         "observations": state[:-1],
         "actions": random.integers(3, size=rows),

@@ -13,6 +13,7 @@ import pytest
 
 import npalp_jax as npalp
 from npalp_jax.cli import main
+from tests.plant_logs import spelled, tank
 from tests.problems import random_log, write_log
 
 
@@ -33,6 +34,19 @@ def report(result):
     status, out, err = result
     assert (status, err) == (0, "")
     return json.loads(out)
+
+
+def test_fit_shows_what_reading_assumed_and_dropped(run):
+    table = spelled(tank(40, start="2025-03-04 23:40"), "%d/%m/%Y %H:%M")
+    table[:20].to_csv("a.csv", index=False)
+    table[20:].assign(Temp=table.Temp.mask(table.index == 30)).to_csv("b.csv", index=False)
+    words = ["--state", "temp,inflow", "--action", "heater", "--reward", "-temp", "--lipschitz", 2]
+    status, out, _ = run("fit", "a.csv", "b.csv", *words)
+    assert (status, "start with the day" in out, "2: with a bad cell" in out) == (0, True, True)
+    found = report(run("fit", "*.csv", *words, "--month-first", "--json"))
+    assert (found["dropped_rows"], sum(found["dropped"].values())) == (4, 4)
+    assert any("b.csv, row 11 (line 12), column 'Temp'" in text for text in found["assumptions"])
+    assert "would replace the input" in run("fit", "*.csv", *words, "-o", "a.csv")[2]
 
 
 def test_fit_act_and_eval_match_the_library(run):

@@ -114,6 +114,16 @@ def test_a_clock_too_coarse_for_its_rows_keeps_their_order():
     assert read_steps(spelled(table, "%m/%d/%Y %H:%M")[::-1]) == true_steps(table)
 
 
+@pytest.mark.parametrize("rows_a_day", [50, 200, 600])
+def test_the_date_of_a_run_makes_no_copies_of_its_rows(rows_a_day):
+    cell = np.random.default_rng(0).integers(3, size=600)
+    day = (pd.Timestamp("2025-03-01") + pd.to_timedelta(np.arange(600) // rows_a_day, "D")).strftime(
+        "%d.%m.%Y"
+    )
+    data = npalp.read({"day": day, "version": ["20.14.1"] * 600, "obs": cell, "action": cell, "reward": cell})
+    assert data.next_state.tolist() == cell[1:].tolist()
+
+
 @pytest.mark.parametrize("names", [("A", "B"), (7, 9)])
 @pytest.mark.parametrize("layout", ["by time", "offset", "by day", "stacked", "no clock", "with gaps"])
 def test_units_on_one_clock_are_kept_apart(layout, names):

@@ -18,7 +18,7 @@ from npalp_jax.cli.reading import with_reading_options
 from npalp_jax.errors import InputError
 
 
-@with_reading_options("state", "separator", "decimal", "encoding")
+@with_reading_options("state", "sheet", "separator", "decimal", "encoding")
 def act(
     policy: PolicyFile,
     states: Annotated[

@@ -13,10 +13,6 @@ ENVIRONMENTS = "pendulum, car, bicycle, or a Gymnasium environment such as Pendu
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 PolicyFile = Annotated[Path, typer.Argument(metavar="POLICY", help="A policy file from npalp fit.")]
-LogFile = Annotated[
-    Path,
-    typer.Argument(metavar="LOG", help="CSV, TSV, Parquet, JSON Lines, .npz, HDF5, or a Minari folder."),
-]
 
 
 def simulator(name: str) -> Any:

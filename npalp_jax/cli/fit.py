@@ -12,11 +12,11 @@ import typer
 
 import npalp_jax as npalp
 from npalp_jax._util.progress import activity
-from npalp_jax.cli.arguments import ENVIRONMENTS, AsJson, LogFile, simulator
+from npalp_jax.cli.arguments import ENVIRONMENTS, AsJson, simulator
 from npalp_jax.cli.cache import keep_compiled_code
 from npalp_jax.cli.destination import Destination, require_output
 from npalp_jax.cli.output import print_report, printable
-from npalp_jax.cli.reading import with_reading_options
+from npalp_jax.cli.reading import LogFiles, assumed_and_dropped, matched, with_reading_options
 from npalp_jax.errors import InputError
 
 
@@ -33,7 +33,7 @@ class MetricName(enum.StrEnum):
 
 @with_reading_options()
 def fit(
-    log: LogFile,
+    log: LogFiles,
     reading: dict[str, Any],
     output: Annotated[
         Path | None,
@@ -69,15 +69,19 @@ def fit(
         raise InputError("--components goes with --metric pca")
     with activity("Reading the log"):
         from npalp_jax.fitting import fit_solution
+        from npalp_jax.logs import reading_of
 
-        destination = Destination(output, "policy.npz", log)
+        destination = Destination(output, "policy.npz", *matched(log))
         if plot is not None:
             npalp.plot.picture_format(plot)
-            require_output(plot, log)
+            require_output(plot, *matched(log))
             if plot.resolve() == destination.path.resolve():
                 raise InputError(f"the picture and the policy cannot both be {plot}")
-        data = npalp.read(log, **reading)
+        found = reading_of(log, **reading)
         keep_compiled_code()
+    data, assumptions = found.data, found.table.assumptions
+    if not as_json:  # now, so that a wrong reading need not be waited for
+        print_report(assumed_and_dropped(assumptions, found.dropped), as_json)
     metrics = {
         MetricName.STANDARDIZED: lambda: npalp.Metric.standardized(data.state, angles=data.notes.angles),
         MetricName.EUCLIDEAN: npalp.Metric.euclidean,
@@ -105,7 +109,6 @@ def fit(
         "action": list(data.notes.action_names),
         "transitions": len(data.reward),
         "terminals": int(data.terminal.sum()),
-        "dropped_rows": data.notes.dropped_rows,
         "basic_samples": len(solution.policy.row),
         "error_bound": solution.error_bound.item(),
         "pdhg_iterations": solution.pdhg_iterations.item(),
@@ -114,6 +117,12 @@ def fit(
         "seconds": round(time.perf_counter() - started, 2),
         "policy": str(destination.path),
     }
+    if as_json:
+        report |= {
+            "dropped_rows": data.notes.dropped_rows,
+            "dropped": found.dropped,
+            "assumptions": assumptions,
+        }
     tuning = solution.policy.report
     print_report(report | {"report": tuning and dataclasses.asdict(tuning)} if as_json else report, as_json)
     if tuning and not as_json:

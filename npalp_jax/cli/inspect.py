@@ -5,13 +5,13 @@ from typing import Any
 
 import npalp_jax as npalp
 from npalp_jax._util.progress import activity
-from npalp_jax.cli.arguments import AsJson, LogFile
+from npalp_jax.cli.arguments import AsJson
 from npalp_jax.cli.output import print_report
-from npalp_jax.cli.reading import with_reading_options
+from npalp_jax.cli.reading import LogFiles, assumed_and_dropped, with_reading_options
 
 
 @with_reading_options()
-def inspect(log: LogFile, reading: dict[str, Any], as_json: AsJson = False) -> None:
+def inspect(log: LogFiles, reading: dict[str, Any], as_json: AsJson = False) -> None:
     """Show how a log is read, and what in it looks wrong."""
     with activity("Reading the log"):
         found = npalp.inspect(log, **reading)
@@ -29,13 +29,12 @@ def _for_people(found: "npalp.Inspection") -> dict[str, Any]:
         "ignored": found.ignored_columns or None,
         "angles": [f"{name} (period {period:.6g})" for name, period in found.angles.items()] or None,
         "action labels": found.action_labels or None,
-        "assumed": tuple(found.assumptions) or None,
         "transitions": found.transitions,
         "episodes": found.episodes or "unknown: the rows are not in order of time",
         "terminals": found.terminals,
         "episode length": spread(found.episode_length),
         "return": spread(found.returns),
-        "dropped rows": tuple(f"{count}: {why}" for why, count in found.dropped.items()) or 0,
+        **assumed_and_dropped(found.assumptions, found.dropped),
         "constant columns": found.constant_columns or "none",
         "steps with no change": found.still_steps,
         "jumps": (found.jumps, *found.jump_examples),

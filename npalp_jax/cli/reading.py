@@ -1,14 +1,24 @@
 """The options of `npalp.read`, for every command that reads a log."""
 
 import functools
+import glob
 import inspect
 import math
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from npalp_jax.errors import InputError
+
+LogFiles = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="LOG...",
+        help="Files, a folder or a pattern: CSV, Excel, Parquet, JSON Lines, .npz, .mat, HDF5 or Minari.",
+    ),
+]
 
 
 def _option(kind: Any, metavar: str, text: str) -> Any:
@@ -24,8 +34,14 @@ OPTIONS = {
     "timeout": _option(str, "FORMULA", "A column or a formula: the episode was cut off after this row."),
     "episode": _option(list[str], "COLUMNS", "The columns that tell episodes apart."),
     "time": _option(str, "COLUMN", "The column that orders the rows, or False for the file's order."),
+    "day_first": Annotated[
+        bool | None, typer.Option("--day-first/--month-first", help="How to read a date such as 03/04/2025.")
+    ],
+    "time_axis": _option(int, "AXIS", "In arrays with lanes, the axis of time: 0 or 1."),
     "time_limit": _option(int, "STEPS", "The number of steps at which episodes were cut off; 0 for none."),
     "angles": _option(list[str], "COLUMNS", "State columns that wrap: radians, or as in heading=360."),
+    "jumps": _option(str, "drop|keep", "What to do where the rows do not join up."),
+    "sheet": _option(str, "NAME", "The sheet of a workbook."),
     "separator": _option(str, "CHARACTER", "What separates the cells of a text table; 'tab' is a tab."),
     "decimal": _option(str, "MARK", "The decimal mark: a point or a comma."),
     "encoding": _option(str, "NAME", "The encoding of a text file; utf-8 by default."),
@@ -57,6 +73,17 @@ def with_reading_options(*names: str) -> Callable[[Command], Command]:
         return run
 
     return decorate
+
+
+def matched(logs: list[Path]) -> list[Path]:
+    """Return these paths, and those that the patterns among them match."""
+    return [*logs, *(Path(name) for log in logs for name in glob.glob(str(log), recursive=True))]
+
+
+def assumed_and_dropped(assumptions: list[str], dropped: dict[str, int]) -> dict[str, Any]:
+    """Return the lines of a report that say what reading did."""
+    causes = tuple(f"{count}: {why}" for why, count in dropped.items())
+    return {"assumed": tuple(assumptions) or None, "dropped_rows": causes or 0}
 
 
 def _as_keywords(**given: Any) -> dict[str, Any]:

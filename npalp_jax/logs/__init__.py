@@ -21,22 +21,43 @@ __all__ = ["Inspection", "inspect", "read", "read_states", "reading_of"]
 
 
 def read(source: Any, **options: Any) -> Transitions:
-    """Read a log into NumPy arrays, from a file, a Minari folder, a data frame or a mapping of arrays.
+    """Read a log into NumPy arrays. Usual column names need no options.
 
-    Usual column names need no options. Where the log does not say enough, the error names the one to pass.
+    Args:
+        source: a file, a folder, a pattern with *, a data frame, a mapping of arrays, or a list of these.
+        state, action, next_state, episode: a column's name or position, a pattern with *, or a list of them.
+        reward, terminal, timeout: a column, a formula such as "-abs(angle)", or a function of the columns.
+        time: the column that orders the rows, or False for the file's order.
+        day_first: whether 03/04/2025 is in April. Needed only where the rows do not tell.
+        time_axis: in arrays with lanes, the axis of time.
+        time_limit: the number of steps at which episodes were cut off, or 0 for none.
+        angles: state columns in radians, or a mapping of columns to their periods.
+        jumps: "keep" or "drop", for steps at which the rows do not join up.
+        sheet, separator, decimal, encoding: for workbooks and text.
 
-    state, action, next_state, episode: a column's name, a pattern with *, or a list of them.
-    reward, terminal, timeout: a column, a formula such as "-abs(angle)", or a function of the columns.
-    time: the column that orders the rows, or False for the file's order.
-    time_limit: the number of steps at which episodes were cut off, or 0 for none.
-    angles: state columns in radians, or a mapping of columns to their periods.
-    separator, decimal, encoding: for text.
+    Returns:
+        `Transitions` with states [n, ...], actions [n, ...], and rewards and terminal flags [n].
+
+    Raises:
+        InputError: where the log does not say enough. The message names the option to pass.
+
+    >>> log = {"level": [1.0, 2.0, 4.0], "valve": ["open", "shut", "open"]}
+    >>> data = npalp.read(log, state="level", action="valve", reward="-abs(next_level - 3)")
+    >>> data.reward.tolist(), data.notes.action_labels
+    ([-1.0, -1.0], ('open', 'shut'))
     """
     return reading_of(source, **options).data
 
 
 def inspect(source: Any, **options: Any) -> Inspection:
-    """Read a log as `read` does, and report what was read, assumed and dropped, and what looks wrong."""
+    """Report what `read` makes of a log, what it assumes and drops, and what looks wrong.
+
+    Args:
+        source, options: as for `read`.
+
+    >>> npalp.inspect({"obs": [1.0, 2.0, 4.0], "action": [0, 1, 0], "reward": [0, 0, 1]}).dropped
+    {'the last of a cut episode, so without a successor': 1}
+    """
     return inspection_of(reading_of(source, **options))
 
 
@@ -50,7 +71,18 @@ def reading_of(source: Any, **options: Any) -> Reading:
 def read_states(source: Any, policy: "Policy", **options: Any) -> np.ndarray:
     """Return a table's rows as states for this policy, taking its columns by name in any order.
 
-    Of `read`'s options, this uses `state`, `separator`, `decimal` and `encoding`.
+    Args:
+        source: as for `read`. A bad cell is an error, since every row needs an action.
+        policy: gives the names and the shape of a state.
+        options: those of `read` called `state`, `sheet`, `separator`, `decimal` and `encoding`.
+
+    Returns:
+        An array [rows, *policy.state_shape].
+
+    >>> log = {"x": [0.0, 1.0, 2.0], "v": [5.0, 6.0, 7.0], "action": [0, 1, 0], "reward": [0, 1, 1]}
+    >>> policy = npalp.fit(npalp.read(log, state=["x", "v"]), 0.9, lipschitz=1.0, neighbors=1)
+    >>> npalp.read_states({"V": [6.0], "X": [1.0]}, policy).tolist()
+    [[1.0, 6.0]]
     """
     checked = checked_options(options)
     with opened(source, checked) as table:

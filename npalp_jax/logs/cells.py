@@ -93,8 +93,9 @@ def to_numbers(cells: Cells, decimal: str | None = ".") -> tuple[np.ndarray, np.
         return cells, cells.dtype
     kind = cells.type
     if is_text(cells):
-        plain = _cast(cells) if decimal == "." else None
-        return _from_text(words(cells), decimal) if plain is None else to_numbers(plain)
+        plain = _cast(cells)
+        is_plain = plain is not None and (decimal == "." or pa.types.is_integer(plain.type))
+        return to_numbers(plain) if is_plain else _from_text(words(cells), decimal)
     if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
         return _from_lists(_whole(cells), decimal)
     if isinstance(kind, pa.FixedShapeTensorType):
@@ -162,8 +163,8 @@ def _from_text(text: pa.Array, decimal: str | None) -> tuple[np.ndarray, np.dtyp
     if decimal != "," and (numbers := _cast(text)) is not None:
         return to_numbers(numbers)
 
-    plain = pc.replace_substring(pc.utf8_lower(text), "\N{MINUS SIGN}", "-")
-    mark = {".": r"[,' \x{a0}\x{202f}]", ",": r"[.' \x{a0}\x{202f}]", None: r"[' \x{a0}\x{202f}]"}[decimal]
+    plain = pc.replace_substring(pc.utf8_lower(pc.utf8_normalize(text, "NFKC")), "\N{MINUS SIGN}", "-")
+    mark = {".": "[,' ]", ",": "[.' ]", None: "[' ]"}[decimal]
     if (grouped := _fit(plain, rf"^{GROUPED.format(mark)}([{decimal or '.'}]\d+)?$")).true_count:
         plain = pc.if_else(grouped, pc.replace_substring_regex(plain, mark, ""), plain)
     spelled = plain

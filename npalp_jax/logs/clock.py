@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from npalp_jax.errors import InputError
+from npalp_jax.logs import cells
 from npalp_jax.logs.dates import DAY, Times, times_in
 from npalp_jax.logs.options import Options, option
 from npalp_jax.logs.roles import CLOCKS, Roles, matches
@@ -79,6 +80,8 @@ def _times(table: Table, name: str, options: Options, is_named: bool) -> Times |
     if column is None:
         return None
     times = times_in(column, options.day_first)
+    if times is None and not is_named and not matches(SOUNDS_LIKE_TIME, name) and cells.is_text(column):
+        return None
     if times is None:
         try:
             values = table.scalars(name)

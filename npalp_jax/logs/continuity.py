@@ -5,7 +5,7 @@ import numpy as np
 from npalp_jax.data.angles import wrap
 from npalp_jax.data.transitions import Angles
 
-SAMPLE = 2000  # rows that tell what is usual
+SAMPLE = 1000  # rows that tell what is usual
 MOST_COLUMNS = 256  # wider states are images
 NINES = (999, 9999, 99_999, 999_999, 9_999_999, 999.9, 999.99, 9999.9, 9999.99, 999.25)
 CODES = np.array([*NINES, *np.negative(NINES), -99, -99.9, 2**15 - 1, -(2**15), 1 - 2**15, 2**16 - 1])
@@ -73,14 +73,16 @@ def unmarked_resets(
     width = state.shape[1] + action.shape[1]
     if len(some) < 20 + 3 * width or width > MOST_COLUMNS:
         return none
-    center, spread = state[some].mean(axis=0, dtype=float), state[some].std(axis=0, dtype=float)
+    sampled = np.c_[state[some], action[some]].astype(float)
+    center, scale = sampled.mean(axis=0), np.where(np.ptp(sampled, axis=0) > 0, sampled.std(axis=0), 1)
+    spread = scale[: state.shape[1]]
 
     def step(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        inputs = np.c_[state[rows] - center, action[rows], np.ones(len(rows))]
+        inputs = np.c_[(np.c_[state[rows], action[rows]] - center) / scale, np.ones(len(rows))]
         return inputs, changes(state[rows], next_state[rows], angles)
 
     inputs, change = step(some)
-    weights = _trimmed_regression(inputs, change, np.where(spread > 0, spread, 1))
+    weights = _trimmed_regression(inputs, change, spread)
     usual = np.quantile(abs(change - inputs @ weights), 0.75, axis=0)
     fitted = np.flatnonzero((usual < 0.3 * spread) & ((change != 0).mean(axis=0) > 0.1))
     if not len(fitted):
@@ -88,8 +90,8 @@ def unmarked_resets(
     least = np.maximum((LONE_JUMP if len(fitted) == 1 else JOINT_JUMP) * usual, spread / 2)
     # To spare a pass over the whole log, look only where the column that moves least does jump.
     slowest = fitted[(np.median(abs(change), axis=0)[fitted] / spread[fitted]).argmin()]
-    moved = abs(np.subtract(next_state[:, slowest], state[:, slowest], dtype=np.result_type(state, "f4")))
-    rows = np.flatnonzero(moved > least[slowest])
+    moved = np.subtract(next_state[:, slowest], state[:, slowest], dtype=np.result_type(state, "f4"))
+    rows = np.flatnonzero(np.abs(moved, out=moved) > float(least[slowest]))
     if not len(rows := rows[~terminal[rows]]):
         return none
 
@@ -98,14 +100,19 @@ def unmarked_resets(
         return abs(change - inputs @ weights) * ~terminal[rows % len(state), None]
 
     jump, raw = error(rows), abs(step(rows)[1])
-    wraps = abs(raw - np.ptp(state.astype(float), axis=0)) < 3 * np.quantile(abs(change), 0.9, axis=0)
-    wraps &= len(fitted) == 1  # among several columns, one that wraps is outvoted
     is_isolated = jump > 3 * np.maximum(error(rows - 1), error(rows + 1))
-    share = ((jump > least) & (raw > spread / 4) & is_isolated & ~wraps)[:, fitted].mean(axis=1)
-    moves = abs(np.diff(action.astype(float), axis=0, prepend=action[:1]))
-    kicks = np.cumsum((moves > JUMP * np.quantile(moves[some], 0.9, axis=0)).any(axis=1))
-    explained = kicks[rows] > kicks[np.maximum(rows - SETTLING, 0)]
-    return rows[(share > 2 / 3) & ~explained], rows[share >= 1 / 3]
+    share = ((jump > least) & (raw > spread / 4) & is_isolated)[:, fitted].mean(axis=1)
+    if len(fitted) == 1:  # among several columns, an angle that wraps is outvoted
+        turn = np.ptp(state[:, slowest].astype(float))
+        share *= abs(raw[:, slowest] - turn) >= 3 * np.quantile(abs(change[:, slowest]), 0.9)
+    sure, possible = rows[share > 2 / 3], rows[share >= 1 / 3]
+    if len(fitted) > 6 and len(possible) > 3 and np.gcd.reduce(np.diff(possible)) >= 10:
+        sure = possible  # a robot's weaker jumps count too if they come at multiples of a time limit
+    if len(sure):
+        moves = abs(np.diff(action.astype(float), axis=0, prepend=action[:1]))
+        kicks = np.cumsum((moves > JUMP * np.quantile(moves[some], 0.9, axis=0)).any(axis=1))
+        sure = sure[kicks[sure] == kicks[np.maximum(sure - SETTLING, 0)]]
+    return sure, possible
 
 
 def _trimmed_regression(inputs: np.ndarray, targets: np.ndarray, scale: np.ndarray) -> np.ndarray:
@@ -114,6 +121,8 @@ def _trimmed_regression(inputs: np.ndarray, targets: np.ndarray, scale: np.ndarr
     for _ in range(3):
         worst = (abs(errors) / scale).sum(axis=1)
         best = worst <= np.quantile(worst, 0.75)
-        weights = np.linalg.lstsq(inputs[best], targets[best], rcond=None)[0]
+        weights = np.linalg.lstsq(inputs[best].T @ inputs[best], inputs[best].T @ targets[best], rcond=None)[
+            0
+        ]
         errors = targets - inputs @ weights
     return weights

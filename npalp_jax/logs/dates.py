@@ -16,14 +16,17 @@ from npalp_jax.logs.cells import Cells
 from npalp_jax.logs.options import option
 
 DAY = 86_400
+SAMPLE = 1000  # cells that tell whether a column holds dates
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 # pandas takes 50 microseconds over a date of unknown form, so it is given only the distinct days.
 STAMP = (
     r"(?i)^(?P<day>.*?)(?:(?:^|[\s,_T-]+)(?P<h>\d\d?):(?P<m>\d\d)(?::(?P<s>\d\d)(?:[.,:](?P<part>\d+))?)?"
     r"\s*(?:(?P<half>[ap])\.?m\b\.?)?\s*[a-z]*(?P<rest>[-+\s]?[\d:]*)[\sa-z]*)?$"
 )
-DATE = r"(?i)\d[-/. ]+\d+[-/.]\s*\d|\d.*[a-z]{3}.*\d|[a-z]{3}.*\d\D+\d|^\d{8} "
-DAY_AND_MONTH = r"^\D*(?P<first>\d\d?)[-/. ]+(?P<second>\d\d?)[-/. ]+\d"
+DATE = r"(?i)\d[-/. ]+\d+[-/.]\s*\d|\d.*[a-z]{3}.*\d|[a-z]{3}.*\d\D+\d|^\d{8}[ T_]"
+DAY_AND_MONTH = (
+    r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)\D*)?(?P<first>\d\d?)[-/. ]+(?P<second>\d\d?)[-/. ]+\d"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,11 +41,14 @@ def times_in(column: Cells, day_first: bool | None) -> Times | None:
     if isinstance(column, np.ndarray):
         return None
     if cells.is_text(column):
+        start = cells.words(column[:SAMPLE]).drop_null()[:16]
+        if not _holds(start, rf"{DATE}|\d:\d\d").any() or not _from_text(start, None):
+            return None
         text = cells.words(column)
         with contextlib.suppress(pa.ArrowInvalid):
-            text[:64].cast(pa.timestamp("ns"))  # a failed cast is slow, so try a few cells first
+            start.cast(pa.timestamp("ns"))  # a failed cast is slow, so try a few cells first
             return times_in(text.cast(pa.timestamp("ns")), day_first)
-        return _from_text(text, day_first) if _from_text(text.drop_null()[:16], None) else None
+        return _from_text(text, day_first)
     kind = column.type
     if pa.types.is_date(kind):
         return times_in(column.cast(pa.timestamp("s"), safe=False), day_first)
@@ -84,12 +90,13 @@ def _holds(text: pa.Array, pattern: str) -> np.ndarray:
 def _midnights(days: pa.Array, day_first: bool | None) -> list[np.ndarray]:
     """Return when each day starts: in one reading, or in two if day and month could be swapped."""
     first, second = (cells.to_numbers(part)[0] for part in pc.extract_regex(days, DAY_AND_MONTH).flatten())
-    orders = [order for order, month in ((False, first), (True, second)) if not (month > 12).any()]
+    could_be = (np.minimum(first, second) <= 12) & (np.maximum(first, second) <= 31)
+    orders = [order for order, month in ((False, first), (True, second)) if not (month[could_be] > 12).any()]
     if not orders or (day_first is not None and day_first not in orders):
-        example = days[int((first > 12).argmax() if not day_first else (second > 12).argmax())].as_py()
+        example = days[int((could_be & ((second if day_first else first) > 12)).argmax())].as_py()
         cause = f"does not fit {option('day_first', day_first)}" if orders else "and others differ in order"
         raise InputError(f"the date {example.partition(' 00:00')[0]!r} {cause}: day and month are mixed up")
-    if day_first is not None or not (first - second != 0)[np.isfinite(first)].any():
+    if day_first is not None or not (first != second)[could_be].any():
         orders = [bool(day_first)]
     is_date = pa.array(_holds(pc.replace_substring_regex(days, " 00:00 ([-+].*)?", " "), DATE))
     text = pc.if_else(is_date, pc.utf8_rtrim_whitespace(days), None).to_pandas()

@@ -10,6 +10,8 @@ from npalp_jax.logs.options import option
 from npalp_jax.logs.roles import Roles
 from npalp_jax.logs.table import Table
 
+MOST_TIED = 0.995  # where more rows have the time of the one before, it is the date of a whole run
+
 
 def unit_column(
     table: Table, roles: Roles, rows: np.ndarray | slice, ids: np.ndarray | None, times: np.ndarray | None
@@ -52,6 +54,8 @@ def unit_column(
 
 def require_one_run(state: np.ndarray, tied: np.ndarray, inside: np.ndarray, clock: str) -> None:
     """Raise unless the many rows that share a time look like steps under a clock that is too coarse."""
+    if tied.sum() >= MOST_TIED * inside.sum():
+        return
     moving = inside & ~tied
     per_time = round(inside.sum() / moving.sum())
     takes_turns = per_time > 1 and _ratio(_steps(state, per_time), _steps(state, 1)) < 0.8

@@ -98,7 +98,7 @@ def _group(order: Order, ids: np.ndarray, trust_file: bool) -> None:
     if len(pd.unique(ids[last_rows])) == len(last_rows):
         return
     in_long_runs = (np.diff(last_rows, prepend=-1) == 1).mean() < 0.2
-    if in_long_runs and not (order.clock and order.clock.is_dated):
+    if in_long_runs:
         ticks = np.zeros(1) if order.clock is None else _by_time(ids, order.clock.times[order.rows])[1]
         if not (ticks.all() and regular_tick(ticks)):
             order.assumptions.append("an episode id that comes back after another starts a new episode")
@@ -138,13 +138,15 @@ def _sort(table: Table, roles: Roles, order: Order, clock: Clock, is_given: bool
     restarts = not clock.is_dated and back.any() and (times[1:][back] == times.min()).all()
     places, sorted_ticks = (np.arange(len(times)), ticks) if restarts else _by_time(episode, times)
     tied = np.flatnonzero(sorted_ticks == 0)
-    if len(tied) and not roles.next_state:
+    if 0 < len(tied) < interleaving.MOST_TIED * np.isfinite(ticks).sum() and not roles.next_state:
         rows = np.arange(len(table))[order.rows][places]
         copies = _copies(table, roles, rows, tied)
         if clock.is_dated or not back.any() or len(copies) == len(tied):
             order.shared = (len(tied) - len(copies)) / (len(rows) - len(copies))
             # Under a clock that is too coarse to tell rows apart, equal ones are a steady state.
-            if len(copies) and (order.shared <= OFTEN_SHARED or 2 * len(copies) >= len(tied)):
+            if len(copies) and (
+                order.shared <= OFTEN_SHARED or len(tied) <= 2 * len(copies) <= 1.8 * len(rows)
+            ):
                 order.take(np.delete(np.arange(len(rows)), places[copies]))
                 order.repeats = len(copies)
                 times, ticks, episode = survey()

@@ -197,7 +197,7 @@ def _without_footer(body: pa.Buffer, layout: _Layout) -> tuple[pa.Buffer, int]:
         filled = [cell.strip().lower() for cell in row if cell.strip()]
         if filled:
             is_remark = len(filled) < min(3, len(layout.names)) and re.search(
-                r"[^\W\d]{3}|^[-=*#_]+$", filled[0]
+                r"[^\W\d]{3}|^[\W_]+$", filled[0]
             )
             if filled[0] in starts or not (SUMMARY.fullmatch(filled[0]) or is_remark):
                 break
