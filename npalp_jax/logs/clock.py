@@ -14,6 +14,7 @@ from npalp_jax.logs.table import Table
 SAMPLE = 10_000  # ticks that a clock's usual tick is taken from
 SOUNDS_LIKE_TIME = r"(.*_)?(time|date|datetime|timestamp|stamp|ts|clock|elapsed|seconds?|minutes?)(_.*)?"
 COUNTS_DOWN = r".*(remain|left|to_go).*"
+ROW_NUMBER = r"(.*_)?(column|unnamed|index|idx|id|row|sample|record|seq|scan|no|nr|number|n|k)(_\d+)?|"
 EPOCH = 1e9  # a count of seconds since 1970 is above this
 
 
@@ -117,12 +118,12 @@ def _counts_evenly(name: str, times: Times) -> bool:
     # Anything else that counts might be a total or a level, so it must count exactly.
     usual = np.median(ticks)
     is_exact = (ticks * usual > 0).all() and np.isclose(ticks, usual, atol=0).mean() >= 0.75
-    if is_exact and usual < 0:
+    if is_exact and usual < 0 and matches(ROW_NUMBER, name):
         raise InputError(
             f"{name!r} counts down. If the newest row is first, pass {option('time', name)}; "
             f"if the oldest is, pass {option('time', False)}"
         )
-    return bool(is_exact)
+    return bool(is_exact and usual > 0)
 
 
 def _with_closing_rows(times: np.ndarray, action: np.ndarray) -> np.ndarray:

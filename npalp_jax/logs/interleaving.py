@@ -58,7 +58,7 @@ def require_one_run(state: np.ndarray, tied: np.ndarray, inside: np.ndarray, clo
         return
     moving = inside & ~tied
     per_time = round(inside.sum() / moving.sum())
-    takes_turns = per_time > 1 and _ratio(_steps(state, per_time), _steps(state, 1)) < 0.8
+    takes_turns = per_time > 1 and _ratio(_steps(state, per_time), _steps(state, 1)) < 0.6
     repeats = per_time < 5 and _ratio(_steps(state, 1, tied), _steps(state, 1, moving)) < 0.3
     if takes_turns or repeats or tied.sum() < 0.45 * inside.sum():
         raise InputError(
