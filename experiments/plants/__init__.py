@@ -1,0 +1,1 @@
+"""Simulated plants, and a benchmark of `fit` on their logs against PI and MPC."""
