@@ -17,8 +17,9 @@ import numpy as np
 import npalp_jax as npalp
 from experiments import numpy_pendulum
 from experiments.benchmark import PENDULUM, Rows, seconds
+from npalp_jax.data.transitions import checked
 from npalp_jax.lp.optimize import optimize
-from npalp_jax.lp.problem import assemble, pose
+from npalp_jax.lp.problem import assemble, make_problem
 
 RUNS = 1024
 SOLVERS = {"default solver": npalp.PDHG(), "`PolicyIteration`": npalp.PolicyIteration()}
@@ -65,17 +66,18 @@ def lanes() -> Rows:
     """One run in sixteen has a long horizon and a small L, and needs many more iterations."""
     yield ["64 default solves", "Time", "Over `lax.map`"]
 
-    def posed(key: jax.Array) -> tuple[npalp.Transitions, jax.Array, jax.Array, npalp.Metric]:
+    def collected(key: jax.Array) -> tuple[npalp.Transitions, jax.Array, jax.Array, npalp.Metric]:
         data = npalp.domains.collect(PENDULUM, key, 100).data
         hard = jax.random.key_data(key)[-1] % 16 == 0
         return data, jax.numpy.where(hard, 0.1, 10), jax.numpy.where(hard, 0.999, 0.98), PENDULUM.metric(data)
 
     def plain(key: jax.Array) -> jax.Array:
         """Leave out the batching rule of `solve`."""
-        return optimize(assemble(pose(*posed(key), 1))[0], npalp.PDHG()).value.max()
+        data, *settings = collected(key)
+        return optimize(assemble(make_problem(checked(data), *settings, 1))[0], npalp.PDHG()).value.max()
 
     def ours(key: jax.Array) -> jax.Array:
-        *arguments, metric = posed(key)
+        *arguments, metric = collected(key)
         return npalp.solve(*arguments, metric=metric).q.max()
 
     keys = jax.vmap(jax.random.key)(np.arange(64))

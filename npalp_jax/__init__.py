@@ -7,27 +7,27 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from npalp_jax import bounds, domains, kwik, parametric, plot, sweeps
+    from npalp_jax import bounds, domains, kwik, model, parametric, plot, sweeps
     from npalp_jax.data.transitions import Notes, Transitions
     from npalp_jax.errors import ConvergenceError, InputError
-    from npalp_jax.export import export_onnx
-    from npalp_jax.fitting import fit
     from npalp_jax.logs import Inspection, inspect, read, read_states
     from npalp_jax.lp.homotopy import homotopy
     from npalp_jax.lp.neighbors import Neighbors
     from npalp_jax.lp.path import Path, path
-    from npalp_jax.lp.solution import Solution, Status
+    from npalp_jax.lp.solution import Solution
     from npalp_jax.lp.solve import solve
     from npalp_jax.lp.solvers import PDHG, PolicyIteration
+    from npalp_jax.lp.status import Status
     from npalp_jax.metric import Metric
-    from npalp_jax.policy import Explanation, Policy
-    from npalp_jax.policy_file import load
-    from npalp_jax.report import Estimate, Report
+    from npalp_jax.model import estimate
+    from npalp_jax.policy import Controller, Estimate, Explanation, Policy, Report, load
+    from npalp_jax.policy.export import export_onnx
     from npalp_jax.sweeps import sweep
-    from npalp_jax.tuning import estimate
+    from npalp_jax.tuning.fit import fit
 
 __all__ = [
     "PDHG",
+    "Controller",
     "ConvergenceError",
     "Estimate",
     "Explanation",
@@ -52,6 +52,7 @@ __all__ = [
     "inspect",
     "kwik",
     "load",
+    "model",
     "parametric",
     "path",
     "plot",
@@ -62,25 +63,24 @@ __all__ = [
     "sweeps",
 ]
 
-_SUBMODULES = ("bounds", "domains", "kwik", "parametric", "plot", "sweeps")
+_SUBMODULES = ("bounds", "domains", "kwik", "model", "parametric", "plot", "sweeps")
 _HOMES = {
     "errors": ("ConvergenceError", "InputError"),
-    "fitting": ("fit",),
-    "export": ("export_onnx",),
+    "tuning.fit": ("fit",),
+    "policy.export": ("export_onnx",),
     "logs": ("Inspection", "inspect", "read", "read_states"),
     "lp.homotopy": ("homotopy",),
     "lp.neighbors": ("Neighbors",),
     "lp.path": ("Path", "path"),
-    "lp.solution": ("Solution", "Status"),
+    "lp.solution": ("Solution",),
+    "lp.status": ("Status",),
     "lp.solve": ("solve",),
     "lp.solvers": ("PDHG", "PolicyIteration"),
     "metric": ("Metric",),
-    "policy": ("Explanation", "Policy"),
-    "policy_file": ("load",),
-    "report": ("Estimate", "Report"),
+    "policy": ("Controller", "Estimate", "Explanation", "Policy", "Report", "load"),
     "sweeps": ("sweep",),
     "data.transitions": ("Notes", "Transitions"),
-    "tuning": ("estimate",),
+    "model": ("estimate",),
 }
 
 

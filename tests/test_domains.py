@@ -8,9 +8,9 @@ import pytest
 
 import npalp_jax as npalp
 from npalp_jax import domains
-from npalp_jax.domains.acting import actor
+from npalp_jax._util.trigonometry import sine_and_cosine
 from npalp_jax.envelope import Cones
-from npalp_jax.trigonometry import sine_and_cosine
+from npalp_jax.policy.compact import compacted
 from tests.problems import assert_close
 
 KEY = jax.random.key(0)
@@ -165,7 +165,8 @@ def test_a_traced_policy_acts_from_its_basic_samples_alone():
             centered_state=state,
             valid=np.ones(300, bool),
         )
-        return actor(policy, 300)(state[:7] + 0.01), policy.act(state[:7] + 0.01), policy.basic().sum()
+        actor, queries = compacted(policy, 300), state[:7] + 0.01
+        return actor.step(actor.start(queries), queries)[0], policy.act(queries), policy.basic().sum()
 
     few, many = act_both_ways(1.0), act_both_ways(1e4)
     assert few[2] < 64 < many[2]

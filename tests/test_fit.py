@@ -7,6 +7,7 @@ import pytest
 from rich.progress import Progress
 
 import npalp_jax as npalp
+from npalp_jax.data import transitions
 from tests.problems import ROWS, assert_close, envelope, exact_q, log_of, random_log
 
 
@@ -72,3 +73,12 @@ def test_progress_shows_on_a_terminal_only(capsys, monkeypatch):
     monkeypatch.setattr(Progress, "update", functools.partialmethod(Progress.update, refresh=True))
     npalp.fit(random_log(0), 0.9, lipschitz=2.0)
     assert "40 transitions" in capsys.readouterr().err
+
+
+def test_a_search_checks_the_log_once_and_tells_how_its_solve_went(monkeypatch):
+    checks, check = [], transitions._check_values
+    monkeypatch.setattr(transitions, "_check_values", lambda data: checks.append(check(data)))
+    policy = npalp.fit(random_log(0), 0.9, metric=npalp.Metric())
+    assert len(policy.report.trials) > len(checks) == 1
+    assert 0 < policy.convergence.error_bound < 1e-2
+    assert policy.convergence.pdhg_iterations > 0

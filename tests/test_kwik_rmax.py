@@ -16,8 +16,8 @@ import npalp_jax as npalp
 from experiments import kwik_rmax as study
 from npalp_jax import InputError, domains, kwik
 from npalp_jax._util import storage
-from npalp_jax.arrays import pytree
-from npalp_jax.kwik.model import split_epsilon
+from npalp_jax._util.pytrees import pytree
+from npalp_jax.rmax.model import split_epsilon
 
 QUADRATIC, TERRAIN, KEY = domains.LinearQuadratic(), domains.Terrain(), jax.random.key(0)
 STEPS = 150  # three episodes, which leave much of the terrain unknown

@@ -12,6 +12,7 @@ import pytest
 
 import npalp_jax as npalp
 from npalp_jax import envelope
+from npalp_jax.data.transitions import checked
 from npalp_jax.envelope import pruned
 from npalp_jax.envelope.layout import lay_out
 from npalp_jax.lp import problem
@@ -89,7 +90,10 @@ def always_pruning(monkeypatch):
     """For a size that no other test has compiled."""
     monkeypatch.setattr(envelope, "MIN_REUSED_SIZE", 1)
     data = problems.random_log(0, rows=703)
-    assert problem.assemble.eval_shape(problem.pose(data, 1.0, 0.9, None, 1))[0].layout is not None
+    assert (
+        problem.assemble.eval_shape(problem.make_problem(checked(data), 1.0, 0.9, None, 1))[0].layout
+        is not None
+    )
     return data
 
 

@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 import npalp_jax as npalp
+from npalp_jax.data.transitions import checked
 from npalp_jax.lp import optimize, problem
-from npalp_jax.lp.tally import Tally
+from npalp_jax.lp.segment_sum import SegmentSum
 from tests.problems import assert_close, exact_q, random_log, stack
 
 LOGS = [random_log(seed) for seed in range(4)]
@@ -29,11 +30,12 @@ def test_jit_and_nested_vmap_match_the_exact_answer():
 def test_the_accelerators_code_matches_the_exact_answer(monkeypatch):
     """Its kernel, sums, blocks of steps and batching, on a size that no other test has traced."""
     monkeypatch.setattr(jax.lax, "platform_dependent", lambda *operands, cpu, default: default(*operands))
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     logs = [random_log(seed, rows=301) for seed in range(4)]
 
     def q(data, lipschitz):
-        program, _ = problem.assemble(problem.pose(data, lipschitz, 0.9, None, 1))
-        optimum = optimize.optimize(program, npalp.PDHG())
+        program, _ = problem.assemble(problem.make_problem(checked(data), lipschitz, 0.9, None, 1))
+        optimum = optimize.optimize_compiled(program, npalp.PDHG())
         return program.backup(optimum.value), optimum.handover_residual
 
     lipschitz = np.array([0.0, 1.0, 10.0, 100.0])
@@ -50,8 +52,8 @@ def test_the_accelerators_sum_adds_seldom_to_one_address():
 
     @jax.jit
     def total(index, mass):
-        tally = Tally.by(index)
-        return tally.add_by_blocks(jnp.zeros(500), mass), (tally.address == 7).sum()
+        segment_sum = SegmentSum.by(index)
+        return segment_sum.add_by_blocks(jnp.zeros(500), mass), (segment_sum.address == 7).sum()
 
     sums, additions = total(index, mass)
     np.testing.assert_array_equal(sums, np.bincount(index, mass))

@@ -9,11 +9,11 @@ import pytest
 
 import npalp_jax as npalp
 from npalp_jax.cli import main
+from npalp_jax.data.episodes import LONGEST_RUN, find_episodes, sample_runs
+from npalp_jax.data.repeats import pooled
 from npalp_jax.data.transitions import checked
-from npalp_jax.tuning.episodes import LONGEST_RUN, find_episodes, sample_runs
-from npalp_jax.tuning.invariants import Invariants
-from npalp_jax.tuning.replay import pooled
-from npalp_jax.tuning.study import Study
+from npalp_jax.model.dataset import Dataset
+from npalp_jax.model.invariants import Invariants
 from tests.problems import log_of
 
 QUICK = npalp.PolicyIteration()
@@ -94,7 +94,7 @@ def test_the_same_seed_and_other_units_give_the_same_policy(tuned):
 
 
 def test_a_log_past_the_sample_is_solved_and_estimated_whole(monkeypatch):
-    monkeypatch.setattr("npalp_jax.tuning.study.SEARCH_ROWS", 460)
+    monkeypatch.setattr("npalp_jax.model.dataset.SAMPLE_ROWS", 460)
     state, next_state = (100 * column + 1e6 for column in (DATA.state, DATA.next_state))
     data = dataclasses.replace(DATA, state=state, next_state=next_state, action=5 * DATA.action + 1)
     policy = fit(data)
@@ -179,14 +179,14 @@ def test_pooling_gives_each_pair_the_mean_of_its_outcomes():
 
 
 def test_noise_is_told_from_smooth_dynamics():
-    assert Study(checked(random_log(noise=0.1)), 0).noisy
-    assert not Study(checked(DATA), 0).noisy
+    assert Dataset(checked(random_log(noise=0.1)), 0).noisy
+    assert not Dataset(checked(DATA), 0).noisy
 
 
 def test_endings_are_learned_as_a_sharp_boundary():
     fell = abs(DATA.next_state[:, 0]) > 1
-    study = Study(checked(dataclasses.replace(DATA, terminal=fell)), 0)
-    ending = study.regressions.ending
+    dataset = Dataset(checked(dataclasses.replace(DATA, terminal=fell)), 0)
+    ending = dataset.regressions.termination
     assert 20 < fell.sum() < 200
     assert ((ending.model(ending.inputs)[:, 0] > 0.5) == fell).mean() > 0.99
 
@@ -195,7 +195,7 @@ def test_rollouts_are_put_back_on_the_circle():
     angle, speed = np.random.default_rng(0).uniform(-3, 3, (2, 200))
     states = np.c_[np.cos(angle), np.sin(angle), speed]
     invariants = jax.tree.map(np.float32, Invariants.of(states - states.mean(axis=0)))
-    restored = jax.jit(invariants.restored)(np.float32(states * [1.05, 1.05, 1] - states.mean(axis=0)))
+    restored = jax.jit(invariants.project)(np.float32(states * [1.05, 1.05, 1] - states.mean(axis=0)))
     restored = np.asarray(restored) + states.mean(axis=0)
     np.testing.assert_allclose(np.hypot(restored[:, 0], restored[:, 1]), 1, atol=1e-4)
     np.testing.assert_allclose(restored[:, 2], speed, atol=1e-4)

@@ -20,7 +20,7 @@ import npalp_jax as npalp
 from experiments.noisy_pendulum import DOMAIN as NOISY_PENDULUM
 from experiments.tuning import peer
 from experiments.tuning.tasks import OTHER_LOGS, REAL_LOGS, first_rows
-from npalp_jax.arrays import pytree
+from npalp_jax._util.pytrees import pytree
 
 Rows = Iterator[tuple[Any, ...]]  # the header first
 PEERS = dict(zip(REAL_LOGS, ("fitted Q-iteration", "IQL", "discrete CQL"), strict=True))

@@ -7,13 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from npalp_jax import envelope
-from npalp_jax.arrays import AnyArray, as_array, is_traced, namespace, pytree
-from npalp_jax.data.transitions import Transitions
+from npalp_jax._util.arrays import Array, ArrayInput, as_array, is_traced, namespace
+from npalp_jax._util.pytrees import pytree
+from npalp_jax.data.transitions import Transitions, checked
 from npalp_jax.errors import InputError
 from npalp_jax.lp.neighbors import Neighbors, neighborhood
-from npalp_jax.lp.problem import Problem, action_coordinates, assemble, pose
+from npalp_jax.lp.problem import Problem, action_coordinates, assemble, make_problem
 from npalp_jax.lp.program import largest
-from npalp_jax.lp.solution import unless_failed
+from npalp_jax.lp.status import unless_failed
 from npalp_jax.metric import Metric, distance
 
 MAX_ACTIONS = 256  # each costs a pass over all pairs
@@ -29,18 +30,18 @@ class Estimates:
 
 def d_max(
     data: Transitions,
-    states: AnyArray,
+    states: ArrayInput,
     *,
     metric: Metric | None = None,
     per_action: bool = True,
-    actions: AnyArray = None,
+    actions: ArrayInput | None = None,
 ) -> jax.Array:
     """Return the largest distance from any of `states` to its nearest sample, of each action in turn.
 
     `states` should cover the region of interest finely. `actions` lists the discrete actions, by default
     those logged; one never sampled gives inf. `per_action=False` is the paper's form: any sample counts.
     """
-    problem = pose(data, 0.0, 0.0, metric, 1)
+    problem = make_problem(checked(data), 0.0, 0.0, metric, 1)
     queries, batch = problem.metric.as_rows(states, problem.data.state.shape[1:])
     if not np.prod(batch):
         raise InputError("states is empty")
@@ -68,7 +69,7 @@ def estimate_constants(
     Neighbours are as in `solve`. Pairs at zero distance are left out, and for L_p so are rows that can end.
     An estimate with no pair behind it is NaN.
     """
-    problem = pose(data, 0.0, 0.5, metric, neighbors)
+    problem = make_problem(checked(data), 0.0, 0.5, metric, neighbors)
     if problem.neighbors.count < 2:
         raise InputError("an estimate needs at least 2 rows and 2 neighbors")
     return _estimate(problem)
@@ -96,7 +97,7 @@ def _estimate(problem: Problem) -> Estimates:
     )
 
 
-def rows_by_action(problem: Problem, actions: AnyArray) -> tuple[AnyArray, AnyArray]:
+def rows_by_action(problem: Problem, actions: ArrayInput | None) -> tuple[Array, Array]:
     """Return the discrete actions [A, ...], by default those logged, and each one's valid rows [A, n]."""
     logged, valid = problem.data.action, problem.data.valid
     if actions is None:

@@ -5,31 +5,28 @@
 It is no LP. Iterating down from v_max keeps every iterate above the fixed point.
 """
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.typing import ArrayLike
 
 from npalp_jax import envelope
-from npalp_jax.arrays import (
-    AnyArray,
-    as_array,
-    as_float,
-    is_traced,
-    pytree,
-    require_finite,
-    static,
-    varying_like,
-)
+from npalp_jax._util.arrays import Array, ArrayInput, as_array, as_float, is_traced
+from npalp_jax._util.checks import require_finite
+from npalp_jax._util.pytrees import pytree, static
+from npalp_jax._util.xla import varying_like
 from npalp_jax.bounds.estimates import rows_by_action
-from npalp_jax.data.transitions import Transitions
+from npalp_jax.data.transitions import Transitions, checked
 from npalp_jax.envelope import Cones
 from npalp_jax.errors import InputError
-from npalp_jax.lp.problem import Problem, assemble, pose
+from npalp_jax.lp.problem import Problem, assemble, make_problem
 from npalp_jax.lp.program import largest
-from npalp_jax.lp.solution import final_status, unless_failed
 from npalp_jax.lp.solvers import MAX_PRICINGS
+from npalp_jax.lp.status import final_status, unless_failed
 from npalp_jax.metric import Metric
-from npalp_jax.policy import action_at
+from npalp_jax.policy.greedy import action_at
 
 
 @pytree
@@ -39,28 +36,28 @@ class UpperBound:
     metric: Metric
     cones: Cones  # [n], upside down, so that the highest is the tightest
     rows: jax.Array  # [A, n]: each action's samples
-    actions: AnyArray  # [A, ...]
+    actions: Array  # [A, ...]
     offset: jax.Array
-    v_max: jax.Array
+    v_max: Array
     status: jax.Array
     state_shape: tuple[int, ...] = static()
 
-    def action_values(self, states: AnyArray) -> jax.Array:
+    def action_values(self, states: ArrayInput) -> jax.Array:
         """Return the bound on Q*(x, a), with a last axis that follows `actions`."""
         return jnp.minimum(self._uncapped(states), self.v_max)
 
-    def value(self, states: AnyArray) -> jax.Array:
+    def value(self, states: ArrayInput) -> jax.Array:
         """Return the bound on V*(x)."""
         return self.action_values(states).max(axis=-1)
 
-    def explore(self, states: AnyArray) -> AnyArray:
+    def explore(self, states: ArrayInput) -> Array:
         """Suggest the action that could be best. Among those at v_max, it is the least constrained."""
         bounds = self._uncapped(states)
         return action_at(
             self.actions, jnp.where(jnp.isnan(bounds).any(axis=-1), len(self.rows), bounds.argmax(axis=-1))
         )
 
-    def _uncapped(self, states: AnyArray) -> jax.Array:
+    def _uncapped(self, states: ArrayInput) -> jax.Array:
         queries, batch = self.metric.as_rows(states, self.state_shape)
         bounds = _bounds_at(self.metric, self.cones, self.rows, self.offset, queries)
         return bounds.reshape(*batch, len(self.rows))
@@ -68,26 +65,26 @@ class UpperBound:
 
 def upper_bound(
     data: Transitions,
-    lipschitz: AnyArray,
-    discount: AnyArray,
+    lipschitz: ArrayInput,
+    discount: ArrayLike,
     *,
-    v_max: AnyArray,
+    v_max: ArrayLike,
     metric: Metric | None = None,
-    actions: AnyArray = None,
+    actions: ArrayInput | None = None,
 ) -> UpperBound:
     """Solve the optimistic twin, for discrete actions.
 
     v_max: the most that any state can be worth, which a log cannot tell.
     actions: all the possible ones, by default those logged. One never sampled is worth v_max.
     """
-    problem = pose(data, lipschitz, discount, metric, 1)
+    problem = make_problem(checked(data), lipschitz, discount, metric, 1)
     actions, rows = rows_by_action(problem, actions)
     v_max = as_float(as_array(v_max, "v_max"))
     if v_max.ndim:
         raise InputError(f"v_max must be one number, not shape {v_max.shape}")
     if not is_traced(v_max):
         require_finite(v_max, "v_max")
-    cones, offset, status = _descend(problem, rows, v_max)
+    cones, offset, status = _value_iteration(problem, rows, v_max)
     return UpperBound(
         metric=problem.metric,
         cones=cones,
@@ -105,7 +102,7 @@ def _tightest(cones: Cones, rows: jax.Array, points: jax.Array) -> tuple[jax.Arr
     sample = lax.map(
         lambda own: envelope.highest(cones.with_height(jnp.where(own, cones.height, -jnp.inf)), points), rows
     )
-    return sample, jnp.where(rows.any(axis=1, keepdims=True), cones.drop(points, sample), jnp.inf)
+    return sample, jnp.where(rows.any(axis=1, keepdims=True), cones.penalty(points, sample), jnp.inf)
 
 
 @jax.jit
@@ -116,13 +113,20 @@ def _bounds_at(
     return (offset + rise - cones.height[sample]).T
 
 
+class _Iteration(NamedTuple):
+    value: jax.Array
+    falling: jax.Array
+    steps: jax.Array
+
+
 @jax.jit
-def _descend(problem: Problem, rows: jax.Array, v_max: jax.Array) -> tuple[Cones, jax.Array, jax.Array]:
+def _value_iteration(
+    problem: Problem, rows: jax.Array, v_max: jax.Array
+) -> tuple[Cones, jax.Array, jax.Array]:
     problem, v_max = lax.stop_gradient((problem, v_max))
     program, status = assemble(problem)
     offset = problem.base_reward * program.horizon
     ceiling, eps = v_max - offset, jnp.finfo(offset.dtype).eps
-    Carry = tuple[jax.Array, jax.Array, jax.Array]  # values, whether they still fall, count
 
     def backup(value: jax.Array) -> jax.Array:
         return jnp.where(program.valid, program.backup(value), 0)
@@ -130,24 +134,24 @@ def _descend(problem: Problem, rows: jax.Array, v_max: jax.Array) -> tuple[Cones
     def fell(before: jax.Array, after: jax.Array) -> jax.Array:
         return (before - after).max() > 4 * eps * largest(after, program.live)
 
-    def price_and_sweep(carry: Carry) -> Carry:
+    def price_and_sweep(outer: _Iteration) -> _Iteration:
         # The minimum over one sample an action is no lower than that over all, so cheap sweeps stay safe.
-        sample, rise = _tightest(program.cones.with_height(-backup(carry[0])), rows, program.point)
+        sample, rise = _tightest(program.cones.with_height(-backup(outer.value)), rows, program.point)
 
-        def sweep(inner: Carry) -> Carry:
-            lower = jnp.minimum(inner[0], (backup(inner[0])[sample] + rise).max(axis=0))
-            return lower, fell(inner[0], lower), inner[2] + 1
+        def sweep(now: _Iteration) -> _Iteration:
+            lower = jnp.minimum(now.value, (backup(now.value)[sample] + rise).max(axis=0))
+            return _Iteration(lower, fell(now.value, lower), now.steps + 1)
 
-        value, _, sweeps = lax.while_loop(
-            lambda inner: inner[1], sweep, (*carry[:2], jnp.zeros_like(carry[2]))
+        swept = lax.while_loop(
+            lambda now: now.falling, sweep, outer._replace(steps=jnp.zeros_like(outer.steps))
         )
-        return value, sweeps > 1, carry[2] + 1
+        return _Iteration(swept.value, swept.steps > 1, outer.steps + 1)
 
-    start = varying_like(
-        (jnp.where(program.live, ceiling, 0), jnp.bool_(True), jnp.int32(0)), (program, rows, v_max)
-    )
+    start = _Iteration(jnp.where(program.live, ceiling, 0), jnp.bool_(True), jnp.int32(0))
     value, falling, _ = lax.while_loop(
-        lambda carry: carry[1] & (carry[2] < MAX_PRICINGS), price_and_sweep, start
+        lambda now: now.falling & (now.steps < MAX_PRICINGS),
+        price_and_sweep,
+        varying_like(start, (program, rows, v_max)),
     )
     height = backup(value)
     status = final_status(status, ~falling, jnp.isfinite(height).all() & jnp.isfinite(ceiling))

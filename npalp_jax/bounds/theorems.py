@@ -6,12 +6,13 @@ Arguments broadcast. One that is negative or NaN raises, or inside a trace gives
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
-from npalp_jax.arrays import AnyArray, as_array, as_float, is_traced
+from npalp_jax._util.arrays import as_array, as_float, is_traced
 from npalp_jax.errors import InputError
 
 
-def constraint_violation(*, d_max: AnyArray, lipschitz: AnyArray, true_lipschitz: AnyArray) -> jax.Array:
+def constraint_violation(*, d_max: ArrayLike, lipschitz: ArrayLike, true_lipschitz: ArrayLike) -> jax.Array:
     """Definition 5.3: the most that a Bellman constraint missing from the LP can be violated.
 
     For a log, take `d_max` per action, and as `true_lipschitz` the largest constant of any Q*(., a).
@@ -23,7 +24,7 @@ def constraint_violation(*, d_max: AnyArray, lipschitz: AnyArray, true_lipschitz
 
 
 def approximation_error(
-    *, reward_range: AnyArray, discount: AnyArray, lipschitz: AnyArray, true_lipschitz: AnyArray
+    *, reward_range: ArrayLike, discount: ArrayLike, lipschitz: ArrayLike, true_lipschitz: ArrayLike
 ) -> jax.Array:
     """Theorem 5.5: the error that comes of an L below the true constant. As printed it would go negative.
 
@@ -38,12 +39,12 @@ def approximation_error(
 
 def value_error(
     *,
-    d_max: AnyArray,
-    reward_range: AnyArray,
-    discount: AnyArray,
-    lipschitz: AnyArray,
-    true_lipschitz: AnyArray,
-    sampling_error: AnyArray = 0.0,
+    d_max: ArrayLike,
+    reward_range: ArrayLike,
+    discount: ArrayLike,
+    lipschitz: ArrayLike,
+    true_lipschitz: ArrayLike,
+    sampling_error: ArrayLike = 0.0,
 ) -> jax.Array:
     """Theorem 5.4, in the sup norm: a bound on |V - V*| over the states that `d_max` covers.
 
@@ -59,7 +60,7 @@ def value_error(
 
 
 def value_lipschitz(
-    *, reward_lipschitz: AnyArray, transition_lipschitz: AnyArray, discount: AnyArray
+    *, reward_lipschitz: ArrayLike, transition_lipschitz: ArrayLike, discount: ArrayLike
 ) -> jax.Array:
     """Theorem 5.9: a constant for V* and every Q*(., a). It is inf unless discount times L_p is below 1."""
     reward, transition, discount = _checked(
@@ -69,7 +70,7 @@ def value_lipschitz(
     return jnp.where(expands, jnp.inf, reward / jnp.where(expands, 1, 1 - discount * transition))
 
 
-def _checked(**arguments: AnyArray) -> list[jax.Array]:
+def _checked(**arguments: ArrayLike) -> list[jax.Array]:
     arrays = []
     for name, argument in arguments.items():
         array = as_float(as_array(argument, name))

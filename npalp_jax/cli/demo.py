@@ -27,20 +27,18 @@ def demo(
     with activity("Collecting random episodes"):
         import jax
 
-        from npalp_jax.fitting import fit_solution
-
         destination = Destination(output, "npalp-demo.png")
         npalp.plot.picture_format(destination.path)
         keep_compiled_code()
         domain, keys = npalp.domains.InvertedPendulum(), jax.random.split(jax.random.key(seed))
         data = jax.device_get(npalp.domains.collect(domain, keys[0], episodes).data)
-    solution = fit_solution(
+    policy = npalp.fit(
         data, domain.discount, lipschitz=domain.lipschitz, metric=domain.metric(data), neighbors=1
     )
     with activity("Evaluating and drawing"):
-        evaluation = npalp.domains.evaluate(domain, solution.policy, keys[1], episodes=20)
+        evaluation = npalp.domains.evaluate(domain, policy, keys[1], episodes=20)
         with destination.writing() as path:
-            npalp.plot.save(npalp.plot.value_and_action(solution.policy), path)
+            npalp.plot.save(npalp.plot.value_and_action(policy), path)
     report = {
         "domain": "inverted pendulum",
         "transitions": int(data.valid.sum()),

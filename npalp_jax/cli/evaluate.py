@@ -47,9 +47,9 @@ def evaluate(
     keep_compiled_code()
     loaded = npalp.load(policy)
     if env is not None:
-        place = simulator(env)
-        run = _in_gymnasium if isinstance(place, str) else _in_domain
-        print_report({"env": env, **summary(run(loaded, place, episodes or 100, seed, steps))}, as_json)
+        target = simulator(env)
+        run = _in_gymnasium if isinstance(target, str) else _in_domain
+        print_report({"env": env, **summary(run(loaded, target, episodes or 100, seed, steps))}, as_json)
     elif data is not None:
         with activity("Learning a model of the log"):
             estimate = npalp.estimate(loaded, npalp.read(data, **reading), seed=seed)

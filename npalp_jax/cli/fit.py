@@ -68,8 +68,6 @@ def fit(
     if components is not None and metric is not MetricName.PCA:
         raise InputError("--components goes with --metric pca")
     with activity("Reading the log"):
-        from npalp_jax.fitting import fit_solution
-
         destination = Destination(output, "policy.npz", log)
         if plot is not None:
             npalp.plot.picture_format(plot)
@@ -85,7 +83,7 @@ def fit(
     }
     # An environment that prints must not break the JSON.
     with contextlib.redirect_stdout(sys.stderr):
-        solution = fit_solution(
+        policy = npalp.fit(
             data,
             discount,
             lipschitz=lipschitz,
@@ -97,24 +95,26 @@ def fit(
             solver=npalp.PDHG() if solver is SolverName.PDHG else npalp.PolicyIteration(),
         )
     with destination.writing() as path:
-        solution.policy.save(path)
+        policy.save(path)
     if plot is not None:
-        npalp.plot.save(npalp.plot.tuning(solution.policy), plot)
+        npalp.plot.save(npalp.plot.tuning(policy), plot)
+    solved = policy.convergence
+    assert solved is not None
     report = {
         "state": list(data.notes.state_names),
         "action": list(data.notes.action_names),
         "transitions": len(data.reward),
         "terminals": int(data.terminal.sum()),
         "dropped_rows": data.notes.dropped_rows,
-        "basic_samples": len(solution.policy.row),
-        "error_bound": solution.error_bound.item(),
-        "pdhg_iterations": solution.pdhg_iterations.item(),
-        "handover_residual": solution.handover_residual.item() if solver is SolverName.PDHG else None,
-        "crossover_iterations": solution.crossover_iterations.item(),
+        "basic_samples": len(policy.row),
+        "error_bound": solved.error_bound,
+        "pdhg_iterations": solved.pdhg_iterations,
+        "handover_residual": solved.handover_residual if solver is SolverName.PDHG else None,
+        "crossover_iterations": solved.crossover_iterations,
         "seconds": round(time.perf_counter() - started, 2),
         "policy": str(destination.path),
     }
-    tuning = solution.policy.report
+    tuning = policy.report
     print_report(report | {"report": tuning and dataclasses.asdict(tuning)} if as_json else report, as_json)
     if tuning and not as_json:
         print("", *map(printable, str(tuning).splitlines()), sep="\n")

@@ -4,21 +4,15 @@ import dataclasses
 import math
 import operator
 from collections.abc import Iterable, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
 
-from npalp_jax.arrays import (
-    AnyArray,
-    as_array,
-    is_traced,
-    namespace,
-    pad_rows,
-    pytree,
-    require_finite,
-    static,
-)
+from npalp_jax._util.arrays import Array, as_array, is_traced, namespace
+from npalp_jax._util.checks import require_finite
+from npalp_jax._util.padding import pad_rows
+from npalp_jax._util.pytrees import pytree, static
 from npalp_jax.errors import InputError
 
 PROBABILITY_TOLERANCE = 1e-5
@@ -73,14 +67,15 @@ class Transitions:
     terminal is [n, K] or [n], and reward is the expected reward.
     """
 
-    state: AnyArray
-    action: AnyArray
-    reward: AnyArray
-    next_state: AnyArray
-    terminal: AnyArray
-    valid: AnyArray = None
-    episode: AnyArray = None
-    probability: AnyArray = None
+    # Until `checked` has made arrays of them, the fields hold whatever the caller gave, such as lists.
+    state: Any
+    action: Any
+    reward: Any
+    next_state: Any
+    terminal: Any
+    valid: Any = None
+    episode: Any = None
+    probability: Any = None
     notes: Notes = static(Notes())
 
     def padded(self, size: int) -> "Transitions":
@@ -123,7 +118,7 @@ def _with_checked_shapes(data: Transitions) -> Transitions:
         raise InputError(f"data must be npalp.Transitions, not {type(data).__name__}")
     optional = [name for name in ("valid", "episode", "probability") if getattr(data, name) is not None]
     names = ["state", "action", "reward", "next_state", "terminal", *optional]
-    columns = {name: as_array(getattr(data, name), name) for name in names}
+    columns: dict[str, Any] = {name: as_array(getattr(data, name), name) for name in names}
     state = columns["state"]
     if state.ndim == 0 or state.size == 0:
         raise InputError(f"the data is empty: state has shape {state.shape}")
@@ -152,7 +147,7 @@ def _with_checked_shapes(data: Transitions) -> Transitions:
     return dataclasses.replace(data, **columns)
 
 
-def _bad_flags(flags: AnyArray) -> AnyArray:
+def _bad_flags(flags: Array) -> Array:
     return (flags != flags.astype(bool).astype(flags.dtype)).reshape(len(flags), -1).any(axis=1)
 
 
@@ -187,7 +182,7 @@ def _check_values(data: Transitions) -> None:
     require_finite(data.next_state, "next_state", continues & (data.probability > 0))
 
 
-def is_distribution(probability: AnyArray) -> AnyArray:
+def is_distribution(probability: Array) -> Array:
     """Tell for each row of [n, K] whether it is non-negative and sums to 1."""
     with np.errstate(invalid="ignore"):
         return (probability >= 0).all(axis=1) & (abs(probability.sum(axis=1) - 1) <= PROBABILITY_TOLERANCE)

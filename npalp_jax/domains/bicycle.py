@@ -6,7 +6,8 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
-from npalp_jax.arrays import AnyArray, pytree
+from npalp_jax._util.arrays import ArrayInput
+from npalp_jax._util.pytrees import pytree
 from npalp_jax.data.transitions import Notes
 from npalp_jax.domains.domain import Domain, Step, components, noise, uniform_within
 
@@ -18,22 +19,22 @@ class Bicycle(Domain):
     The reward falls from 1 when upright to 0 at `max_tilt`, where the episode ends.
     """
 
-    speed: AnyArray = 10 / 3.6
-    gravity: AnyArray = 9.82
-    height: AnyArray = 0.94  # of the centre of mass
-    front_to_center: AnyArray = 0.66
-    wheelbase: AnyArray = 1.11
-    wheel_radius: AnyArray = 0.34
-    rider_height: AnyArray = 0.3  # above the bicycle's centre of mass
-    bicycle_mass: AnyArray = 15.0
-    rider_mass: AnyArray = 60.0
-    wheel_mass: AnyArray = 1.7
-    max_torque: AnyArray = 2.0
-    max_displacement: AnyArray = 0.02
-    displacement_noise: AnyArray = 0.0  # U[-noise, noise] is added to the displacement
-    max_handlebar: AnyArray = math.radians(80)
-    max_tilt: AnyArray = math.pi / 15
-    time_step: AnyArray = 0.01
+    speed: float | jax.Array = 10 / 3.6
+    gravity: float | jax.Array = 9.82
+    height: float | jax.Array = 0.94  # of the centre of mass
+    front_to_center: float | jax.Array = 0.66
+    wheelbase: float | jax.Array = 1.11
+    wheel_radius: float | jax.Array = 0.34
+    rider_height: float | jax.Array = 0.3  # above the bicycle's centre of mass
+    bicycle_mass: float | jax.Array = 15.0
+    rider_mass: float | jax.Array = 60.0
+    wheel_mass: float | jax.Array = 1.7
+    max_torque: float | jax.Array = 2.0
+    max_displacement: float | jax.Array = 0.02
+    displacement_noise: float | jax.Array = 0.0  # U[-noise, noise] is added to the displacement
+    max_handlebar: float | jax.Array = math.radians(80)
+    max_tilt: float | jax.Array = math.pi / 15
+    time_step: float | jax.Array = 0.01
 
     notes: ClassVar[Notes] = Notes(
         state_names=("handlebar", "handlebar_rate", "tilt", "tilt_rate"),
@@ -44,7 +45,7 @@ class Bicycle(Domain):
     evaluation_steps: ClassVar[int] = 30_000
     random_episode_length: ClassVar[tuple[float, float]] = (20.0, 0.0)
 
-    def step(self, key: jax.Array, state: AnyArray, action: AnyArray) -> Step:
+    def step(self, key: jax.Array, state: ArrayInput, action: ArrayInput) -> Step:
         steer, steer_rate, tilt, tilt_rate = components(state, 4, "state")
         torque, displacement = components(action, 2, "action")
         displacement += noise(key, self.displacement_noise)

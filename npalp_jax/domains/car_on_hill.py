@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from npalp_jax.arrays import AnyArray, pytree
+from npalp_jax._util.arrays import ArrayInput
+from npalp_jax._util.pytrees import pytree
 from npalp_jax.data.transitions import Notes, Transitions
 from npalp_jax.domains.domain import Domain, Step, components, uniform_within
 from npalp_jax.metric import Metric
@@ -18,11 +19,11 @@ EULER_STEPS = 100
 class CarOnHill(Domain):
     """State (position, velocity); action a force of -4 or 4. Reward 1 at the top, -1 out of bounds."""
 
-    gravity: AnyArray = 9.81
-    mass: AnyArray = 1.0
-    force: AnyArray = 4.0
-    max_speed: AnyArray = 3.0
-    time_step: AnyArray = 0.1
+    gravity: float | jax.Array = 9.81
+    mass: float | jax.Array = 1.0
+    force: float | jax.Array = 4.0
+    max_speed: float | jax.Array = 3.0
+    time_step: float | jax.Array = 0.1
 
     notes: ClassVar[Notes] = Notes(state_names=("position", "velocity"), action_names=("force",))
     lipschitz: ClassVar[float] = 1.0
@@ -30,7 +31,7 @@ class CarOnHill(Domain):
     evaluation_steps: ClassVar[int] = 200
     random_episode_length: ClassVar[tuple[float, float]] = (50.0, 40.0)
 
-    def step(self, key: jax.Array, state: AnyArray, action: AnyArray) -> Step:
+    def step(self, key: jax.Array, state: ArrayInput, action: ArrayInput) -> Step:
         position, velocity = components(state, 2, "state")
         (force,) = components(action, 1, "action")
         interval = self.time_step / EULER_STEPS

@@ -9,10 +9,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from npalp_jax.arrays import positive_count, pytree, trailing, varying_like
+from npalp_jax._util.arrays import trailing
+from npalp_jax._util.batching import in_any_lane
+from npalp_jax._util.checks import positive_count
+from npalp_jax._util.pytrees import pytree
+from npalp_jax._util.xla import varying_like
 from npalp_jax.data.transitions import Transitions
 from npalp_jax.domains.domain import Domain
-from npalp_jax.domains.lanes import in_any_lane
 
 
 @pytree
@@ -77,14 +80,14 @@ def _collect(domain: Domain, key: jax.Array, episodes: int, capacity: int, steps
     def advance(now: _Progress) -> _Progress:
         moved, new = act(now.time, now.state)
         filled = now.rows + jnp.cumsum(now.alive, dtype=jnp.int32)
-        place = jnp.where(now.alive, filled - 1, capacity)
+        index = jnp.where(now.alive, filled - 1, capacity)
         alive = now.alive & ~new.terminal
         return _Progress(
             time=now.time + 1,
             state=jax.tree.map(lambda a, b: jnp.where(trailing(alive, a.ndim), a, b), moved, now.state),
             alive=alive,
             rows=filled[-1],
-            table=jax.tree.map(lambda old, rows: old.at[place].set(rows, mode="drop"), now.table, new),
+            table=jax.tree.map(lambda old, rows: old.at[index].set(rows, mode="drop"), now.table, new),
         )
 
     state, zero = jax.vmap(domain.start)(keys[:, 0]), jnp.int32(0)

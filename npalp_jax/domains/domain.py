@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
-from npalp_jax.arrays import AnyArray, as_array, as_float
+from npalp_jax._util.arrays import ArrayInput, as_array, as_float
 from npalp_jax.data.transitions import Notes, Transitions
 from npalp_jax.errors import InputError
 from npalp_jax.metric import Metric
@@ -27,7 +28,7 @@ class Domain(abc.ABC):
     random_episode_length: ClassVar[tuple[float, float]]  # mean and deviation, which size a collection
 
     @abc.abstractmethod
-    def step(self, key: jax.Array, state: AnyArray, action: AnyArray) -> Step:
+    def step(self, key: jax.Array, state: ArrayInput, action: ArrayInput) -> Step:
         """Return the true next state, the reward, and whether the episode ends. Never resets."""
 
     @abc.abstractmethod
@@ -51,7 +52,7 @@ class Domain(abc.ABC):
         return Metric.pca(data.state, components=1, valid=data.valid)
 
 
-def components(vector: AnyArray, size: int, name: str) -> list[jax.Array]:
+def components(vector: ArrayInput, size: int, name: str) -> list[jax.Array]:
     """Split one state or action into its numbers."""
     vector = as_float(as_array(vector, name))
     if math.prod(vector.shape) != size:
@@ -59,12 +60,12 @@ def components(vector: AnyArray, size: int, name: str) -> list[jax.Array]:
     return list(jnp.reshape(vector, size))
 
 
-def uniform_within(key: jax.Array, limit: AnyArray) -> jax.Array:
+def uniform_within(key: jax.Array, limit: ArrayInput) -> jax.Array:
     """Draw each entry from U[-limit, limit]."""
     limit = jnp.asarray(limit, float)
     return limit * jax.random.uniform(key, limit.shape, minval=-1, maxval=1)
 
 
-def noise(key: jax.Array, limit: AnyArray) -> AnyArray:
+def noise(key: jax.Array, limit: ArrayLike) -> float | jax.Array:
     """Draw from U[-limit, limit], at no cost when the limit is a plain zero."""
     return 0.0 if isinstance(limit, int | float | np.number) and limit == 0 else uniform_within(key, limit)

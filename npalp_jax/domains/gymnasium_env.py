@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from npalp_jax.arrays import positive_count
+from npalp_jax._util.checks import positive_count
 from npalp_jax.data.transitions import Notes, Transitions, component_names
 from npalp_jax.domains.evaluation import Evaluation
 from npalp_jax.domains.gymnasium_lanes import Chooser, Lanes, lanes_of
 from npalp_jax.errors import InputError
 from npalp_jax.policy import Policy
+from npalp_jax.policy.acting import require_no_controller
 
 FUNCTION_DISCOUNT = 0.99  # as `fit` assumes
 
@@ -86,12 +87,10 @@ def collect_gymnasium(
 def _at_random(lanes: Lanes, seed: int) -> Chooser:
     # `reset` does not seed the action space, and seeding the caller's own would change it.
     spaces = [copy.deepcopy(lanes.action_space) for _ in range(lanes.count)]
-    seeded: set[int] = set()
 
-    def choose(_: dict[int, np.ndarray], running: dict[int, int]) -> dict[int, Any]:
-        for lane, episode in running.items():
-            if episode not in seeded:
-                seeded.add(episode)
+    def choose(_: dict[int, np.ndarray], running: dict[int, int], time: int) -> dict[int, Any]:
+        if time == 0:
+            for lane, episode in running.items():
                 # Not the reset's own seed, or the first action would follow from the first state.
                 spaces[lane].seed(int(np.random.SeedSequence([seed + episode, 1]).generate_state(1)[0]))
         return {lane: spaces[lane].sample() for lane in running}
@@ -100,12 +99,13 @@ def _at_random(lanes: Lanes, seed: int) -> Chooser:
 
 
 def _chooser(policy: Policy | Callable[[np.ndarray], Any], lanes: Lanes) -> Chooser:
+    require_no_controller(policy)
     if isinstance(policy, Policy):
         return _by_policy(policy, lanes)
     if not callable(policy):
         raise InputError(f"policy must be a Policy or a function of one state, not {type(policy).__name__}")
     # A discrete state is handed over as a scalar, which can index a table or key a dictionary.
-    return lambda states, _: {lane: policy(state.copy()[()]) for lane, state in states.items()}
+    return lambda states, _, time: {lane: policy(state.copy()[()]) for lane, state in states.items()}
 
 
 def _by_policy(policy: Policy, lanes: Lanes) -> Chooser:
@@ -115,14 +115,16 @@ def _by_policy(policy: Policy, lanes: Lanes) -> Chooser:
     ):
         if math.prod(theirs) != math.prod(ours):
             raise InputError(f"the environment's {name} are {space}, but the policy's have shape {ours}")
-    columns = _columns_for(policy, lanes)
+    columns, control = _columns_for(policy, lanes), policy.controller()
 
-    def choose(states: dict[int, np.ndarray], _: dict[int, int]) -> np.ndarray:
+    def choose(states: dict[int, np.ndarray], _: dict[int, int], time: int) -> np.ndarray:
+        if time == 0:
+            control.reset()
         # Finished lanes keep a row, so that the policy compiles for one shape.
         idle = next(iter(states.values()))
         every = np.array([states.get(lane, idle) for lane in range(lanes.count)], np.float64)
         ordered = every.reshape(lanes.count, -1)[:, columns]
-        return np.asarray(policy.act(ordered.reshape(lanes.count, *policy.state_shape)))
+        return np.asarray(control(ordered.reshape(lanes.count, *policy.state_shape)))
 
     return choose
 
@@ -132,7 +134,7 @@ def _columns_for(policy: Policy, lanes: Lanes) -> list[int] | slice:
     if () in lanes.leaves:
         return slice(None)
     keys = [name.removeprefix("observations.").removesuffix("[0]") for name in lanes.state_names]
-    places = {key: place for place, key in enumerate(keys)}
+    indices = {key: index for index, key in enumerate(keys)}
     names = [name.removesuffix("[0]") for name in policy.notes.state_names]
-    found = [places.get(name.partition(".")[2], places.get(name, -1)) for name in names]
+    found = [indices.get(name.partition(".")[2], indices.get(name, -1)) for name in names]
     return found if sorted(found) == list(range(len(keys))) else slice(None)

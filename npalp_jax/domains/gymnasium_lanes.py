@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from npalp_jax._util.checks import positive_count
 from npalp_jax._util.interrupts import cleaning_up
-from npalp_jax.arrays import positive_count
 from npalp_jax.data.transitions import component_names
 from npalp_jax.errors import InputError
 
@@ -17,11 +17,11 @@ COPIES_AT_ONCE = 128
 TIME_LIMIT = "_max_episode_steps"  # where the TimeLimit wrapper keeps it, with or without a spec
 
 Outcome = tuple[Any, float, bool, bool]  # observation, reward, terminated, truncated
-# From the state and the episode in each running lane, to an action per lane.
-Chooser = Callable[[dict[int, np.ndarray], dict[int, int]], Any]
+# From the state and the episode in each running lane, and the time they share, to an action per lane.
+Chooser = Callable[[dict[int, np.ndarray], dict[int, int], int], Any]
 
 
-class Step(NamedTuple):
+class LaneStep(NamedTuple):
     episode: int
     time: int
     state: np.ndarray
@@ -65,7 +65,7 @@ class Lanes:
     def step(self, actions: dict[int, Any]) -> dict[int, Outcome]:
         return {lane: self.copies[lane].step(action)[:4] for lane, action in actions.items()}
 
-    def run(self, choose: Chooser, episodes: int, seed: int, steps: int | None) -> Iterator[Step]:
+    def run(self, choose: Chooser, episodes: int, seed: int, steps: int | None) -> Iterator[LaneStep]:
         """Run episodes from i on after `reset(seed + i)`. A lane that has finished waits for the others."""
         if seed < 0:
             raise InputError(f"seed must be at least 0, not {seed}")
@@ -74,14 +74,14 @@ class Lanes:
             running = {lane: first + lane for lane in range(min(self.count, episodes - first))}
             states = dict(enumerate(map(self.state, self.reset(seed + first, len(running)))))
             for time in range(steps):
-                chosen = choose(states, running)
+                chosen = choose(states, running, time)
                 actions = {lane: self._as_action(chosen[lane]) for lane in running}
                 for lane, (observation, reward, terminated, truncated) in self.step(actions).items():
                     state, states[lane] = states[lane], self.state(observation)
                     ended = bool(terminated or truncated)
                     capped = time == steps - 1 and not ended
                     outcome = float(reward), states[lane], bool(terminated), ended or capped, capped
-                    yield Step(running[lane], time, state, actions[lane], *outcome)
+                    yield LaneStep(running[lane], time, state, actions[lane], *outcome)
                     if ended or capped:
                         del running[lane], states[lane]
                 if not running:

@@ -7,7 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from npalp_jax.arrays import AnyArray, positive_count, pytree, static
+from npalp_jax._util.checks import positive_count
+from npalp_jax._util.pytrees import pytree, static
 from npalp_jax.data.transitions import Transitions
 from npalp_jax.domains.domain import Domain
 from npalp_jax.errors import InputError
@@ -44,7 +45,7 @@ class GymnaxDomain(Domain):
             )
         return _cast_like(state, after[:2])
 
-    def step(self, key: jax.Array, state: Any, action: AnyArray) -> Any:
+    def step(self, key: jax.Array, state: Any, action: Any) -> Any:
         if not isinstance(state, tuple):
             raise InputError("a gymnax domain steps from the states that `start` and `step` return")
         with _usual_promotion():

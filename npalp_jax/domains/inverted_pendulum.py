@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from npalp_jax.arrays import AnyArray, pytree, static
+from npalp_jax._util.arrays import ArrayInput
+from npalp_jax._util.pytrees import pytree, static
+from npalp_jax._util.trigonometry import sine_and_cosine
 from npalp_jax.data.transitions import Notes
 from npalp_jax.domains.domain import Domain, Step, components, noise, uniform_within
-from npalp_jax.trigonometry import sine_and_cosine
 
 RUNGE_KUTTA_STEPS = 10
 
@@ -19,14 +20,14 @@ RUNGE_KUTTA_STEPS = 10
 class InvertedPendulum(Domain):
     """State (angle, its rate); action a force in [-50, 50]. Reward 1 - (force/50)^2 until it falls."""
 
-    gravity: AnyArray = 9.8
-    pole_mass: AnyArray = 2.0
-    cart_mass: AnyArray = 8.0
-    half_length: AnyArray = 0.5
-    max_force: AnyArray = 50.0
-    force_noise: AnyArray = 0.0  # U[-force_noise, force_noise] is added to the force
-    effort_cost: AnyArray = 1.0  # at 0 the reward is 1 until the pole falls
-    time_step: AnyArray = 0.1
+    gravity: float | jax.Array = 9.8
+    pole_mass: float | jax.Array = 2.0
+    cart_mass: float | jax.Array = 8.0
+    half_length: float | jax.Array = 0.5
+    max_force: float | jax.Array = 50.0
+    force_noise: float | jax.Array = 0.0  # U[-force_noise, force_noise] is added to the force
+    effort_cost: float | jax.Array = 1.0  # at 0 the reward is 1 until the pole falls
+    time_step: float | jax.Array = 0.1
     force_levels: int | None = static(None)  # train on this many evenly spaced forces, or on any
 
     notes: ClassVar[Notes] = Notes(state_names=("angle", "angular_velocity"), action_names=("force",))
@@ -35,7 +36,7 @@ class InvertedPendulum(Domain):
     evaluation_steps: ClassVar[int] = 3000
     random_episode_length: ClassVar[tuple[float, float]] = (9.2, 2.6)
 
-    def step(self, key: jax.Array, state: AnyArray, action: AnyArray) -> Step:
+    def step(self, key: jax.Array, state: ArrayInput, action: ArrayInput) -> Step:
         angle, rate = components(state, 2, "state")
         (force,) = components(action, 1, "action")
         push = force + noise(key, self.force_noise)

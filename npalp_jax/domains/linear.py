@@ -2,19 +2,21 @@
 
 import abc
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
-from npalp_jax.arrays import AnyArray, as_float, pytree, static
+from npalp_jax._util.arrays import Array, ArrayInput, as_float
+from npalp_jax._util.pytrees import pytree, static
 from npalp_jax.data.transitions import Transitions
 from npalp_jax.domains.domain import Domain, Step, components
 from npalp_jax.errors import InputError
 from npalp_jax.metric import Metric
 
-Box = tuple[AnyArray, AnyArray]  # the least and the greatest value of each coordinate
+Box = tuple[ArrayInput, ArrayInput]  # the least and the greatest value of each coordinate
 
 
 class LinearlyParameterized(Domain):
@@ -39,7 +41,7 @@ class LinearlyParameterized(Domain):
     def reward(self, state: jax.Array, action: jax.Array) -> jax.Array:
         """Return the reward of one state and action."""
 
-    def step(self: AnyArray, key: jax.Array, state: AnyArray, action: AnyArray) -> Step:
+    def step(self: Any, key: jax.Array, state: ArrayInput, action: ArrayInput) -> Step:
         matrix, (low, high) = as_float(self.matrix), map(as_float, self.action_range)
         state = jnp.stack(components(state, len(matrix), "state"))
         action = jnp.clip(jnp.stack(components(action, len(low), "action")), low, high)
@@ -50,10 +52,10 @@ class LinearlyParameterized(Domain):
         next_state = mean + as_float(self.noise) * jax.random.normal(key, state.shape)
         return next_state, self.reward(state, action), jnp.bool_(False)
 
-    def start(self: AnyArray, key: jax.Array) -> jax.Array:
+    def start(self: Any, key: jax.Array) -> jax.Array:
         return _uniform_in(key, self.start_range)
 
-    def random_action(self: AnyArray, key: jax.Array) -> jax.Array:
+    def random_action(self: Any, key: jax.Array) -> jax.Array:
         return _uniform_in(key, self.action_range)
 
     def metric(self, data: Transitions) -> Metric:
@@ -64,10 +66,10 @@ class LinearlyParameterized(Domain):
 class Linear(LinearlyParameterized):
     """The domain of a given matrix, two JAX functions of one state and action, and noise."""
 
-    matrix: AnyArray
+    matrix: Array
     feature_function: Callable[[jax.Array, jax.Array], jax.Array] = static()
     reward_function: Callable[[jax.Array, jax.Array], jax.Array] = static()
-    noise: AnyArray
+    noise: Array
     state_range: Box
     start_range: Box
     action_range: Box
@@ -79,7 +81,7 @@ class Linear(LinearlyParameterized):
         return self.reward_function(state, action)
 
 
-def centered_box(size: int, limit: AnyArray = 1.0) -> Box:
+def centered_box(size: int, limit: ArrayLike = 1.0) -> Box:
     high = as_float(limit) * as_float(np.ones(size))
     return -high, high
 

@@ -1,12 +1,15 @@
 """A linear plant with a quadratic cost, for which the Riccati equation gives the best controller."""
 
-from typing import ClassVar
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
-from npalp_jax.arrays import AnyArray, as_float, pytree
+from npalp_jax._util.arrays import Array, ArrayInput, as_float
+from npalp_jax._util.pytrees import pytree
 from npalp_jax.domains.linear import Box, LinearlyParameterized, centered_box
 
 
@@ -17,12 +20,12 @@ class LinearQuadratic(LinearlyParameterized):
     x and u saturate at -1 and 1, which bounds the features. c, the sum of |Q| and |R|, bounds the cost.
     """
 
-    a: AnyArray = ((1.0, 0.2), (0.0, 1.0))
-    b: AnyArray = ((0.02,), (0.2,))
-    q: AnyArray = ((1.0, 0.0), (0.0, 0.25))
-    r: AnyArray = ((0.5,),)
-    noise: AnyArray = 0.02
-    start_limit: AnyArray = 0.5
+    a: Array | Sequence[Any] = ((1.0, 0.2), (0.0, 1.0))
+    b: Array | Sequence[Any] = ((0.02,), (0.2,))
+    q: Array | Sequence[Any] = ((1.0, 0.0), (0.0, 0.25))
+    r: Array | Sequence[Any] = ((0.5,),)
+    noise: ArrayInput = 0.02
+    start_limit: ArrayLike = 0.5
 
     lipschitz: ClassVar[float] = 4.0
     planning_points: ClassVar[int] = 21
@@ -49,7 +52,10 @@ class LinearQuadratic(LinearlyParameterized):
         return both / len(both) ** 0.5
 
     def reward(self, state: jax.Array, action: jax.Array) -> jax.Array:
-        terms = (as_float(self.q), jnp.clip(state, -1, 1)), (as_float(self.r), jnp.clip(action, -1, 1))
+        terms: list[tuple[Any, jax.Array]] = [
+            (as_float(self.q), jnp.clip(state, -1, 1)),
+            (as_float(self.r), jnp.clip(action, -1, 1)),
+        ]
         cost = sum((weight * jnp.outer(vector, vector)).sum() for weight, vector in terms)
         return 1 - jnp.divide(cost, sum(abs(weight).sum() for weight, _ in terms))
 

@@ -6,7 +6,8 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from npalp_jax.arrays import as_float, positive_count
+from npalp_jax._util.arrays import as_float
+from npalp_jax._util.checks import positive_count
 from npalp_jax.data.transitions import Transitions, checked
 from npalp_jax.domains.domain import Domain
 

@@ -1,12 +1,14 @@
 """A walk over mixed ground, with a small reward near the start and a large one far away."""
 
-from typing import ClassVar
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from npalp_jax.arrays import AnyArray, as_float, pytree
+from npalp_jax._util.arrays import Array, ArrayInput, as_float
+from npalp_jax._util.pytrees import pytree
 from npalp_jax.data.transitions import Notes
 from npalp_jax.domains.linear import Box, LinearlyParameterized
 
@@ -19,9 +21,9 @@ class Terrain(LinearlyParameterized):
     each node's interpolation weight times (1, action), so one place tells nothing about a distant one.
     """
 
-    speed: AnyArray = ((0.3, 0.25, 0.3), (0.15, 0.05, 0.25), (0.1, 0.15, 0.3))
-    payoff: AnyArray = ((0.2, 0.0, 0.0), (0.0, 0.0, 0.0), (0.0, 0.0, 1.0))
-    noise: AnyArray = 0.02
+    speed: Array | Sequence[Any] = ((0.3, 0.25, 0.3), (0.15, 0.05, 0.25), (0.1, 0.15, 0.3))
+    payoff: Array | Sequence[Any] = ((0.2, 0.0, 0.0), (0.0, 0.0, 0.0), (0.0, 0.0, 1.0))
+    noise: ArrayInput = 0.02
 
     notes: ClassVar[Notes] = Notes(state_names=("x", "y"), action_names=("heading_x", "heading_y"))
     lipschitz: ClassVar[float] = 8.0

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.sharding import Mesh
 
-from npalp_jax.arrays import map_lanes, take
+from npalp_jax._util.batching import map_lanes, vmap_lanes
+from npalp_jax._util.xla import take
 from npalp_jax.envelope import dense, pruned
 from npalp_jax.envelope.cones import Cones
 from npalp_jax.envelope.layout import Layout, lay_out
@@ -41,7 +42,7 @@ def several_highest(
 ) -> jax.Array:
     """Return the indices [count, m] of the highest cones at each point, best first.
 
-    Where fewer than `count` cones are present, the remaining places repeat the best.
+    Where fewer than `count` cones are present, the remaining positions repeat the best.
     layout: from `reusable_layout`. mesh: devices to share the points among.
     """
     return _batchable_search(count, mesh)(*lax.stop_gradient((cones, points)), layout)
@@ -89,8 +90,7 @@ def _batchable_search(count: int, mesh: Mesh | None) -> jax.custom_batching.cust
         if layout is not None or _pays(cones.apex, points, MIN_PRUNED_SIZE):
             # Under vmap, a choice between the pruned and the dense search would run both.
             return map_lanes(search, size, batched, arguments), True
-        axes = jax.tree.map(lambda has_axis: 0 if has_axis else None, tuple(batched))
-        return jax.vmap(lambda *lane: _search(*lane, count, mesh, size), axes)(*arguments), True
+        return vmap_lanes(lambda *lane: _search(*lane, count, mesh, size), batched, arguments), True
 
     return search
 
@@ -107,9 +107,9 @@ def _search(
     def on_platform(all_pairs: dense.Search, lanes: int, prunes: bool) -> jax.Array:
         all_pairs = functools.partial(all_pairs, count=count, problems=problems)
         if layout is None or not prunes:
-            return _shared(all_pairs, mesh, cones, points)
+            return _sharded(all_pairs, mesh, cones, points)
         search = functools.partial(_prune_or_not, all_pairs, count, lanes)
-        found = _shared(search, mesh, (cones, layout.tiles), take(points, layout.packets))
+        found = _sharded(search, mesh, (cones, layout.tiles), take(points, layout.packets))
         return jnp.zeros_like(found, shape=(count, len(points))).at[:, layout.packets].set(found)
 
     is_huge = _pays(cones.apex, points, MIN_ACCELERATOR_SIZE)
@@ -124,7 +124,7 @@ def _prune_or_not(
 ) -> jax.Array:
     """Return the indices [count, P, T] at packets of points [P, T, e]."""
     cones, tiles = tiled
-    # Each further place costs the pruned search a whole pass, and the dense one far less.
+    # Each further position costs the pruned search a whole pass, and the dense one far less.
     most_share = MAX_SHARE if count == 1 else MAX_SHARE * (1 / count + 1 / 8) / 2
     found, share = pruned.search(cones, tiles, packets, count, lanes, most_share)
     return lax.cond(
@@ -134,17 +134,17 @@ def _prune_or_not(
     )
 
 
-def _shared(
+def _sharded(
     search: Callable[..., jax.Array], mesh: Mesh | None, common: object, rows: jax.Array
 ) -> jax.Array:
-    """Return search(common, rows), [count, rows, ...], with the rows dealt in turn to the devices."""
+    """Return search(common, rows), [count, rows, ...], with the rows split round-robin among the devices."""
     if mesh is None:
         return search(common, rows)
-    hands = jnp.arange(mesh.size)[:, None] + jnp.arange(0, len(rows), mesh.size)[None]
-    turns = jnp.minimum(hands.reshape(-1), len(rows) - 1)
+    device_rows = jnp.arange(mesh.size)[:, None] + jnp.arange(0, len(rows), mesh.size)[None]
+    order = jnp.minimum(device_rows.reshape(-1), len(rows) - 1)
     axes = mesh.axis_names
     found = jax.shard_map(search, mesh=mesh, in_specs=(jax.P(), jax.P(axes)), out_specs=jax.P(None, axes))(
-        common, take(rows, turns)
+        common, take(rows, order)
     )
     found = lax.with_sharding_constraint(found, jax.NamedSharding(mesh, jax.P()))
     by_device = found.reshape(len(found), mesh.size, -1, *found.shape[2:])

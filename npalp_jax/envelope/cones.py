@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from npalp_jax.arrays import pytree, static
+from npalp_jax._util.pytrees import pytree, static
 from npalp_jax.metric import Coordinates, distance, separation
 
 FIRST_RANK = 0x7E000000  # the bits of a large float32, which count down through 2e9 normal numbers
@@ -25,14 +25,14 @@ class Cones:
     def with_height(self, height: jax.Array) -> "Cones":
         return dataclasses.replace(self, height=height)
 
-    def drop(self, points: jax.Array, index: jax.Array) -> jax.Array:
+    def penalty(self, points: jax.Array, index: jax.Array) -> jax.Array:
         """Return slope times distance from points [m, e] to the cones `index` [..., m]. Differentiable."""
         apex = self.apex[index]
         return self.slope[index] * distance(jnp.broadcast_to(points, apex.shape), apex, self.norm)
 
     def at(self, points: jax.Array, index: jax.Array) -> jax.Array:
         """Return the height of the cones `index` [..., m] at points [m, e]. Differentiable."""
-        return self.height[index] - self.drop(points, index)
+        return self.height[index] - self.penalty(points, index)
 
 
 @functools.partial(jax.jit, static_argnames="norm", inline=True)
@@ -45,8 +45,8 @@ def score(
     return height - slope * (jnp.sqrt(apart) if norm == 2 else apart)
 
 
-# A leader is a complex number: a cone's score, and as the imaginary part its rank, which falls as its index
-# rises. XLA's CPU loops have one output each, and this way a single loop gives both.
+# A leader, the highest cone so far, is a complex number: its score, and as the imaginary part its rank, which
+# falls as its index rises. XLA's CPU loops have one output each, and this way a single loop gives both.
 
 
 def rank_of(index: jax.Array, dtype: jnp.dtype) -> jax.Array:
@@ -54,7 +54,7 @@ def rank_of(index: jax.Array, dtype: jnp.dtype) -> jax.Array:
 
 
 def indices(leaders: jax.Array) -> jax.Array:
-    """Return the cones of the leaders [places, ...]. A place that no cone took repeats the first."""
+    """Return the cones of the leaders [positions, ...]. A position that no cone took repeats the first."""
     rank = jnp.where(leaders.real > -jnp.inf, leaders.imag, leaders.imag[:1])
     return FIRST_RANK - lax.bitcast_convert_type(rank.astype(jnp.float32), jnp.int32)
 
@@ -64,7 +64,7 @@ def no_leader(like: jax.Array) -> jax.Array:
     return lax.complex(jnp.full_like(like, -jnp.inf), rank_of(jnp.zeros_like(like, jnp.int32), like.dtype))
 
 
-def unbeaten(like: jax.Array) -> jax.Array:
+def infinite_leader(like: jax.Array) -> jax.Array:
     return jnp.full_like(like, complex(jnp.inf, jnp.inf))
 
 
@@ -83,10 +83,10 @@ def run_length(width: int) -> int:
     return 16 if width <= 4 else 8
 
 
-def challenge(
+def update_leaders(
     leader: jax.Array, point: list[jax.Array], run: jax.Array, norm: float, below: jax.Array | None = None
 ) -> jax.Array:
-    """Return the leaders [G, T] after each of G rows of points has met its own run of cones.
+    """Return the leaders [G, T] after each of G rows of points has been scored against its own run of cones.
 
     point: e arrays [G, T]. run: [G, R (e + 3)], rows of `as_table` in order of index.
     below: leaders [G, T] that a cone must lose to, or be passed over.
@@ -95,14 +95,14 @@ def challenge(
     columns = [lax.slice_in_dim(run, column, column + 1, axis=1) for column in range(run.shape[1])]
     top, rank = jnp.full_like(leader.real, -jnp.inf), jnp.zeros_like(leader.imag)
     for first in range(0, len(columns), len(point) + 3):
-        top, rank = _meet(top, rank, point, columns[first : first + len(point) + 3], below, norm)
+        top, rank = _compare_cone(top, rank, point, columns[first : first + len(point) + 3], below, norm)
     best = lax.complex(top, rank)
     wins = beats(best, leader)
     return lax.complex(lax.select(wins, top, leader.real), lax.select(wins, rank, leader.imag))
 
 
 @functools.partial(jax.jit, static_argnames="norm")
-def _meet(
+def _compare_cone(
     top: jax.Array,
     rank: jax.Array,
     point: list[jax.Array],

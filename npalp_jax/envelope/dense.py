@@ -4,21 +4,23 @@ import functools
 import math
 import os
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from npalp_jax.arrays import pad_rows, varying_like
+from npalp_jax._util.padding import pad_rows
+from npalp_jax._util.xla import varying_like
 from npalp_jax.envelope.cones import (
     Cones,
     as_table,
-    challenge,
     indices,
+    infinite_leader,
     no_leader,
     run_length,
     score,
-    unbeaten,
+    update_leaders,
 )
 from npalp_jax.metric import MAX_UNROLLED_WIDTH, Coordinates, coordinates
 
@@ -28,12 +30,16 @@ ACCELERATOR_TILE = 1 << 27
 # Below this many queries a CPU vectorises better across cones than across queries.
 MIN_SWEPT_QUERIES = 8
 MIN_SWEPT_PAIRS = 1 << 14  # fewer are not worth compiling an unrolled sweep for
-MAX_PASSES, MAX_PASSED_CONES = 4, 4096  # up to here, a sweep for each place beats one that ranks
+MAX_PASSES, MAX_PASSED_CONES = 4, 4096  # up to here, a sweep for each position beats one that ranks
 CPU_LANES = 16_384  # scores side by side that make a step worth sharing among threads
 
 Search = Callable[..., jax.Array]
 Argmax = Callable[[jax.Array], jax.Array]
-Ranked = tuple[jax.Array, jax.Array]  # a block's top score at each query, and the block's number
+
+
+class Ranked(NamedTuple):
+    top: jax.Array  # a block's top score at each query
+    block: jax.Array  # the block's number
 
 
 def on_accelerator(cones: Cones, points: jax.Array, count: int, problems: int) -> jax.Array:
@@ -73,7 +79,7 @@ def _in_blocks(cones: Cones, block: int, least: int) -> Cones:
 
 
 def _sweep(cones: Cones, points: jax.Array, count: int, lanes: int) -> jax.Array:
-    """Scan runs of cones with the queries along the vector lanes. Few queries meet several runs a step."""
+    """Scan runs of cones with the queries along the vector lanes. Few queries take several runs a step."""
     queries, width = points.shape
     run = run_length(width)
     runs = -(-len(cones.height) // run)
@@ -85,17 +91,17 @@ def _sweep(cones: Cones, points: jax.Array, count: int, lanes: int) -> jax.Array
     table = jnp.pad(table, [(0, steps * rows * run - len(table)), (0, 0)], constant_values=jnp.nan)
     point = [column[None] for column in pad_rows(points, size).T]
 
-    def find_place(last: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
-        def meet(leader: jax.Array, runs: jax.Array) -> tuple[jax.Array, None]:
-            return challenge(leader, point, runs, cones.norm, last if count > 1 else None), None
+    def find_next(last: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
+        def score_runs(leader: jax.Array, runs: jax.Array) -> tuple[jax.Array, None]:
+            return update_leaders(leader, point, runs, cones.norm, last if count > 1 else None), None
 
-        leader = lax.scan(meet, nobody, table.reshape(steps, rows, -1))[0]
+        leader = lax.scan(score_runs, no_leaders, table.reshape(steps, rows, -1))[0]
         top = leader.real.max(axis=0, keepdims=True)
         best = lax.complex(top, jnp.where(leader.real == top, leader.imag, 0).max(axis=0, keepdims=True))
         return best, best[0]
 
-    nobody = varying_like(no_leader(jnp.zeros((rows, size), table.dtype)), (cones, points))
-    return indices(lax.scan(find_place, unbeaten(nobody[:1]), length=count)[1])[:, :queries]
+    no_leaders = varying_like(no_leader(jnp.zeros((rows, size), table.dtype)), (cones, points))
+    return indices(lax.scan(find_next, infinite_leader(no_leaders[:1]), length=count)[1])[:, :queries]
 
 
 def _sweep_ranking(cones: Cones, points: jax.Array, count: int, tile: int) -> jax.Array:
@@ -108,26 +114,29 @@ def _sweep_ranking(cones: Cones, points: jax.Array, count: int, tile: int) -> ja
     point = coordinates(points)
 
     def raise_top(top: jax.Array, cones: Cones) -> tuple[jax.Array, None]:
-        for place in range(run):
-            apex = [cones.apex[place, axis] for axis in range(width)]
-            own = score(point, apex, cones.height[place], cones.slope[place], cones.norm)
+        for position in range(run):
+            apex = [cones.apex[position, axis] for axis in range(width)]
+            own = score(point, apex, cones.height[position], cones.slope[position], cones.norm)
             top = lax.select(own > top, own, top)  # cheaper than max, which must propagate NaN
         return top, None
 
-    def keep_ranking(ranking: Ranked, block: tuple[Cones, jax.Array]) -> tuple[Ranked, None]:
-        top, _ = lax.scan(raise_top, empty[0][0], _in_blocks(block[0], run, runs))
-        return lax.scan(_sift, (top, jnp.zeros_like(empty[1][0]) + block[1]), ranking)[1], None
+    def keep_ranking(ranking: Ranked, numbered: tuple[Cones, jax.Array]) -> tuple[Ranked, None]:
+        block, number = numbered
+        top, _ = lax.scan(raise_top, empty.top[0], _in_blocks(block, run, runs))
+        return lax.scan(_sift, Ranked(top, jnp.zeros_like(empty.block[0]) + number), ranking)[1], None
 
-    empty = jnp.full((count, queries), -jnp.inf, points.dtype), jnp.full((count, queries), -1, jnp.int32)
+    empty = Ranked(
+        jnp.full((count, queries), -jnp.inf, points.dtype), jnp.full((count, queries), -1, jnp.int32)
+    )
     empty = varying_like(empty, (cones, points))
-    winner = lax.scan(keep_ranking, empty, (blocks, jnp.arange(len(blocks.height), dtype=jnp.int32)))[0][1]
+    winner = lax.scan(keep_ranking, empty, (blocks, jnp.arange(len(blocks.height), dtype=jnp.int32)))[0].block
     most = tile // (count * runs * run * width)
     return _in_batches(functools.partial(_best_inside, blocks), most, points, winner.T).T
 
 
 def _sift(falling: Ranked, held: Ranked) -> tuple[Ranked, Ranked]:
-    """One place of an insertion sort: the better block stays, the other falls to the next place."""
-    swap = (falling[0] > held[0]) | ((falling[0] == held[0]) & (falling[1] < held[1]))
+    """One position of an insertion sort: the better block stays, the other falls to the next position."""
+    swap = (falling.top > held.top) | ((falling.top == held.top) & (falling.block < held.block))
     choose = functools.partial(jax.tree.map, functools.partial(lax.select, swap))
     return choose(held, falling), choose(falling, held)
 
@@ -136,7 +145,7 @@ def _search_tiles(cones: Cones, points: jax.Array, count: int, tile: int, argmax
     """Score a tile of queries against every cone in one reduction, with no loop over the cones."""
 
     def search(point: jax.Array) -> jax.Array:
-        return _top_places(_score_cones(coordinates(point[None]), cones), count, argmax)
+        return _top_indices(_score_cones(coordinates(point[None]), cones), count, argmax)
 
     width = points.shape[1]
     held = len(cones.height) * (width if width > MAX_UNROLLED_WIDTH else 1)
@@ -160,20 +169,20 @@ def _best_inside(blocks: Cones, point: jax.Array, winner: jax.Array) -> jax.Arra
     winner = jnp.sort(winner)  # so that the first cone wins a tie
     found = jnp.maximum(winner, 0)
     scores = _score_cones(coordinates(point[None, None]), jax.tree.map(lambda field: field[found], blocks))
-    place = _top_places(jnp.where(winner[:, None] < 0, -jnp.inf, scores).reshape(-1), count, _cpu_argmax)
-    return found[place // block] * block + place % block
+    position = _top_indices(jnp.where(winner[:, None] < 0, -jnp.inf, scores).reshape(-1), count, _cpu_argmax)
+    return found[position // block] * block + position % block
 
 
-def _top_places(scores: jax.Array, count: int, argmax: Argmax) -> jax.Array:
+def _top_indices(scores: jax.Array, count: int, argmax: Argmax) -> jax.Array:
     if count == 1:
         return argmax(scores).astype(jnp.int32)[None]
-    top, place = lax.top_k(pad_rows(scores, max(count, len(scores)), -jnp.inf), count)
-    # Not place[0]: XLA would merge that slice into top_k, and then sort every score.
-    best = jnp.where(jnp.arange(count) == 0, place, 0).max()
-    return jnp.where(top > -jnp.inf, place, best)
+    top, position = lax.top_k(pad_rows(scores, max(count, len(scores)), -jnp.inf), count)
+    # Not position[0]: XLA would merge that slice into top_k, and then sort every score.
+    best = jnp.where(jnp.arange(count) == 0, position, 0).max()
+    return jnp.where(top > -jnp.inf, position, best)
 
 
 def _cpu_argmax(scores: jax.Array) -> jax.Array:
     """Two plain reductions take a fraction of the time of XLA's argmax. A NaN matches nothing and gives 0."""
-    places = jnp.arange(len(scores), dtype=jnp.int32)
-    return jnp.where(scores == scores.max(), places, len(scores)).min() % len(scores)
+    positions = jnp.arange(len(scores), dtype=jnp.int32)
+    return jnp.where(scores == scores.max(), positions, len(scores)).min() % len(scores)

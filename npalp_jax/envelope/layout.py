@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from npalp_jax.arrays import pytree, take
+from npalp_jax._util.pytrees import pytree
+from npalp_jax._util.xla import take
 
 # Larger groups prune less, but have fewer pairs to bound. A packet is twice the size of a tile.
 MIN_TILE = 16
@@ -41,7 +42,7 @@ def lay_out(apex: jax.Array, points: jax.Array) -> Layout:
     return Layout(tiles=jnp.sort(orders[0].reshape(-1, tile)), packets=orders[1].reshape(-1, packet))
 
 
-def reach_of(groups: jax.Array) -> jax.Array:
+def box_of(groups: jax.Array) -> jax.Array:
     """Return the boxes [2 e, G] of groups [G, size, e]: the maxima of the columns and their negatives."""
     return jnp.moveaxis(jnp.concatenate([groups, -groups], axis=2), 2, 0).max(axis=2)
 
@@ -50,29 +51,29 @@ def _kd_order(rows: jax.Array, leaf: int, multiple: int) -> jax.Array:
     """Halve each node along its widest coordinate, down to leaves. Returns the indices, padded to a multiple.
 
     Nodes are aligned powers of two, so a level is one sort of integers, which is XLA's only fast sort.
-    A key's bits are the node, the rounded coordinate, and the place within the node.
+    A key's bits are the node, the rounded coordinate, and the position within the node.
     """
     size, width = -(-len(rows) // multiple) * multiple, rows.shape[1]
-    place_bits, leaf_bits = (size - 1).bit_length(), leaf.bit_length() - 1
-    coordinate_bits = min(32 - place_bits, 22)
+    position_bits, leaf_bits = (size - 1).bit_length(), leaf.bit_length() - 1
+    coordinate_bits = min(32 - position_bits, 22)
     stride = max(1, coordinate_bits // 2) if width == 1 else 1  # on a line, one sort orders many levels
-    place = jnp.arange(size, dtype=jnp.uint32).reshape(-1, leaf)
+    position = jnp.arange(size, dtype=jnp.uint32).reshape(-1, leaf)
 
     def split(level: jax.Array, order: jax.Array) -> jax.Array:
-        bits = place_bits - stride * level
-        node, within = place[:, 0] >> bits, (1 << bits) - 1
-        reach = reach_of(take(rows, order))
-        reach = take(jnp.full_like(reach.T, -jnp.inf).at[node].max(reach.T), node)
-        extent = reach[:, :width] + reach[:, width:]
+        bits = position_bits - stride * level
+        node, within = position[:, 0] >> bits, (1 << bits) - 1
+        box = box_of(take(rows, order))
+        box = take(jnp.full_like(box.T, -jnp.inf).at[node].max(box.T), node)
+        extent = box[:, :width] + box[:, width:]
         axis = extent.argmax(axis=1)[:, None]
-        top, span = jnp.take_along_axis(reach, axis, axis=1), jnp.take_along_axis(extent, axis, axis=1)
+        top, span = jnp.take_along_axis(box, axis, axis=1), jnp.take_along_axis(extent, axis, axis=1)
         steps = (1 << coordinate_bits) - 1
         rounded = jnp.minimum(((top - rows[order, axis]) / span * steps).astype(jnp.uint32), steps)
-        key = ((place & ~within) << coordinate_bits) | (rounded << bits) | (place & within)
-        moved = (place & ~within) | (jnp.sort(key.reshape(-1)).reshape(place.shape) & within)
+        key = ((position & ~within) << coordinate_bits) | (rounded << bits) | (position & within)
+        moved = (position & ~within) | (jnp.sort(key.reshape(-1)).reshape(position.shape) & within)
         return take(order.reshape(-1), moved)
 
-    first = jnp.minimum(place, len(rows) - 1).astype(jnp.int32) + jnp.zeros_like(rows[0, 0], jnp.int32)
+    first = jnp.minimum(position, len(rows) - 1).astype(jnp.int32) + jnp.zeros_like(rows[0, 0], jnp.int32)
     return lax.fori_loop(
-        jnp.uint32(0), jnp.uint32(-(-(place_bits - leaf_bits) // stride)), split, first
+        jnp.uint32(0), jnp.uint32(-(-(position_bits - leaf_bits) // stride)), split, first
     ).reshape(-1)

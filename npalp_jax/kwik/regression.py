@@ -5,27 +5,19 @@ Axis letters: n features, k outputs. The learner keeps X'X and X'y for inputs sc
 
 import dataclasses
 import math
-from typing import Unpack
+from typing import Any, NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import ArrayLike
 
-from npalp_jax.arrays import (
-    AnyArray,
-    Carry,
-    as_array,
-    as_float,
-    is_traced,
-    pad_rows,
-    positive_count,
-    pytree,
-    require_finite,
-    static,
-    varying_like,
-    working_dtype,
-)
+from npalp_jax._util.arrays import Array, ArrayInput, SameArray, as_array, as_float, is_traced, working_dtype
+from npalp_jax._util.checks import positive_count, require_finite
+from npalp_jax._util.padding import pad_rows
+from npalp_jax._util.pytrees import pytree, static
+from npalp_jax._util.xla import varying_like
 from npalp_jax.data.transitions import require_flags
 from npalp_jax.errors import InputError
 from npalp_jax.kwik.settings import Options, Settings, checked_settings
@@ -34,6 +26,7 @@ MAX_FEATURES = 8192  # the state holds three n-by-n matrices
 MAX_OUTPUT = 1e18  # sums of larger outputs could overflow float32
 NORM_TOLERANCE = 1e-5  # lets inputs through that were normalised in float32
 ROUNDINGS = 8  # an eigenvalue is trusted to this many roundings of the largest one
+MAX_NEWTON_STEPS = 100
 ROWS_PER_SUM = 64  # few enough for a plain sum to stay within those roundings
 
 
@@ -58,25 +51,25 @@ class Learner:
     excess: jax.Array  # [n, n + k]: what rounding has added to `sums`
     eigenvalues: jax.Array  # [n]: of X'X; those at rounding level are 0
     eigenvectors: jax.Array  # [n, n]: in columns
-    weights: jax.Array  # [n, k]: the fit, for scaled inputs
+    weights: Array  # [n, k]: the fit, for scaled inputs
     output_shape: tuple[int, ...] = static()
 
     @property
-    def theta(self) -> jax.Array:
+    def theta(self) -> Array:
         """The fitted parameters, [n] or [n, k]."""
         theta = self.weights / self.settings.input_bound[..., None, None]
         return theta if self.output_shape else theta[..., 0]
 
     @property
-    def thresholds(self) -> tuple[AnyArray, AnyArray]:
+    def thresholds(self) -> tuple[Array, Array]:
         """alpha1 and alpha2 for the next input."""
         return self.settings.thresholds(len(self.weights), as_float(self.count))
 
-    def predict(self, inputs: AnyArray) -> Prediction:
+    def predict(self, inputs: ArrayInput) -> Prediction:
         """See `kwik.predict`."""
         return predict(self, inputs)
 
-    def update(self, input: AnyArray, output: AnyArray) -> tuple["Learner", Prediction]:
+    def update(self, input: ArrayInput, output: ArrayInput) -> tuple["Learner", Prediction]:
         """See `kwik.update`."""
         return update(self, input, output)
 
@@ -99,7 +92,7 @@ def start(features: int, outputs: int | None = None, **options: Unpack[Options])
     return Learner(settings=checked_settings(options, k), output_shape=shape, **blank)  # type: ignore[arg-type]
 
 
-def predict(learner: Learner, inputs: AnyArray) -> Prediction:
+def predict(learner: Learner, inputs: ArrayInput) -> Prediction:
     """Predict at one input [n], or at inputs with any leading batch axes.
 
     A NaN or an input past `input_bound` raises; if it is traced, it is marked `rejected`.
@@ -107,7 +100,7 @@ def predict(learner: Learner, inputs: AnyArray) -> Prediction:
     return _predict(learner, checked_inputs(learner, inputs))
 
 
-def update(learner: Learner, input: AnyArray, output: AnyArray) -> tuple[Learner, Prediction]:
+def update(learner: Learner, input: ArrayInput, output: ArrayInput) -> tuple[Learner, Prediction]:
     """Take one step of Algorithm 1: predict, and store the pair if the input was unknown.
 
     Returns the new learner and the prediction made before the output was seen. A rejected pair is not stored.
@@ -118,14 +111,14 @@ def update(learner: Learner, input: AnyArray, output: AnyArray) -> tuple[Learner
     output = checked_outputs(learner, output, ())
     if not is_traced(learner, input, output):
         # Most inputs are known, and handing a whole learner back costs more than predicting.
-        seen = _predict(learner, input)
-        if not is_traced(seen) and seen.known:
-            return learner, seen
+        before = _predict(learner, input)
+        if not is_traced(before) and before.known:
+            return learner, before
     return _update(learner, input, output)
 
 
 def fit(
-    inputs: AnyArray, outputs: AnyArray, *, valid: AnyArray = None, **options: Unpack[Options]
+    inputs: ArrayInput, outputs: ArrayInput, *, valid: ArrayInput | None = None, **options: Unpack[Options]
 ) -> Learner:
     """Store every valid row of inputs [rows, n] and outputs [rows] or [rows, k], with one decomposition.
 
@@ -135,15 +128,19 @@ def fit(
     return _fit(*checked_rows(None, inputs, outputs, valid, options))
 
 
-def unknown_bound(features: int, outputs: int = 1, **options: Unpack[Options]) -> AnyArray:
+def unknown_bound(features: int, outputs: int = 1, **options: Unpack[Options]) -> Array:
     """Return the most unknowns that any stream, however long or hostile, can draw from such a learner."""
     settings = checked_settings(options, positive_count(outputs, "outputs"))
     return settings.unknown_bound(positive_count(features, "features"))
 
 
 def checked_rows(
-    learner: Learner | None, inputs: AnyArray, outputs: AnyArray, valid: AnyArray, options: Options
-) -> tuple[Learner, AnyArray, AnyArray, AnyArray]:
+    learner: Learner | None,
+    inputs: ArrayInput,
+    outputs: ArrayInput,
+    valid: ArrayInput | None,
+    options: Options,
+) -> tuple[Learner, Array, Array, Array]:
     """Return the learner, a new one if None, with inputs [rows, n], outputs [rows, k] and `valid` [rows]."""
     inputs, outputs = as_array(inputs, "inputs"), as_array(outputs, "outputs")
     if inputs.ndim != 2 or outputs.ndim not in (1, 2):
@@ -165,7 +162,7 @@ def checked_rows(
     return learner, inputs, checked_outputs(learner, outputs, valid.shape, valid), valid
 
 
-def checked_inputs(learner: Learner, inputs: AnyArray, valid: AnyArray = True) -> AnyArray:
+def checked_inputs(learner: Learner, inputs: ArrayInput, valid: ArrayInput = True) -> Array:
     if not isinstance(learner, Learner):
         raise InputError(f"learner must come from kwik.start or kwik.fit, not be a {type(learner).__name__}")
     if learner.weights.ndim != 2:
@@ -181,8 +178,8 @@ def checked_inputs(learner: Learner, inputs: AnyArray, valid: AnyArray = True) -
 
 
 def checked_outputs(
-    learner: Learner, outputs: AnyArray, batch: tuple[int, ...], valid: AnyArray = True
-) -> AnyArray:
+    learner: Learner, outputs: ArrayInput, batch: tuple[int, ...], valid: ArrayInput = True
+) -> Array:
     """Return outputs with their axis of k."""
     outputs = as_float(as_array(outputs, "outputs"))
     if outputs.shape != batch + learner.output_shape:
@@ -196,7 +193,7 @@ def checked_outputs(
 
 
 def _require_within(
-    values: np.ndarray, size: np.ndarray, bound: AnyArray, valid: AnyArray, name: str, measure: str
+    values: np.ndarray, size: np.ndarray, bound: ArrayLike, valid: ArrayInput, name: str, measure: str
 ) -> None:
     bound, valid = np.asarray(bound), np.asarray(valid)
     bad = (~_within(size, bound).T & valid).T
@@ -210,16 +207,16 @@ def _require_within(
         )
 
 
-def _within(size: AnyArray, bound: AnyArray) -> AnyArray:
+def _within(size: SameArray, bound: Array | float) -> Any:
     return size <= bound * (1 + NORM_TOLERANCE)
 
 
-def _output_limit(settings: Settings) -> AnyArray:
+def _output_limit(settings: Settings) -> Array | float:
     return MAX_OUTPUT if settings.output_bound is None else settings.output_bound
 
 
 def screened(
-    settings: Settings, inputs: jax.Array, outputs: jax.Array | None = None, valid: AnyArray = True
+    settings: Settings, inputs: jax.Array, outputs: jax.Array | None = None, valid: ArrayLike = True
 ) -> tuple[jax.Array, jax.Array]:
     """Return the inputs [rows, n] scaled to norm 1, or zeroed if unfit, and which rows are fit to use."""
     scaled = inputs / settings.input_bound
@@ -273,7 +270,7 @@ def stored(learner: Learner, scaled: jax.Array, output: jax.Array) -> Learner:
     return _added(learner, scaled[:, None] * jnp.concatenate([scaled, output])[None], 1)
 
 
-def product(left: jax.Array, right: jax.Array) -> jax.Array:
+def product(left: ArrayLike, right: ArrayLike) -> jax.Array:
     # Lower precision, the default on GPUs and TPUs, would swamp the small eigenvalues.
     return jnp.matmul(left, right, precision="highest")
 
@@ -288,12 +285,12 @@ def _predict(learner: Learner, inputs: jax.Array) -> Prediction:
 @jax.jit
 def _update(learner: Learner, input: jax.Array, output: jax.Array) -> tuple[Learner, Prediction]:
     scaled, fit = screened(learner.settings, input[None], output[None])
-    seen = shaped(assess(learner, scaled, fit), (), learner.output_shape)
+    before = shaped(assess(learner, scaled, fit), (), learner.output_shape)
     learner = varying_like(learner, (learner, input, output))
     learner = lax.cond(
-        seen.known | seen.rejected, lambda: learner, lambda: refitted(stored(learner, scaled[0], output))
+        before.known | before.rejected, lambda: learner, lambda: refitted(stored(learner, scaled[0], output))
     )
-    return learner, seen
+    return learner, before
 
 
 @jax.jit
@@ -315,7 +312,7 @@ def in_blocks(rows: jax.Array, size: int) -> jax.Array:
     return pad_rows(rows, blocks * size).reshape(blocks, size, *rows.shape[1:])
 
 
-def _added(learner: Learner, term: jax.Array, rows: AnyArray) -> Learner:
+def _added(learner: Learner, term: jax.Array, rows: ArrayLike) -> Learner:
     """Kahan's sum. A plain float32 one drifts, and gives unseen directions eigenvalues above 1."""
     term = term - learner.excess
     sums = learner.sums + term
@@ -329,9 +326,17 @@ def refitted(learner: Learner) -> Learner:
     gram, moment = jnp.split(learner.sums, [len(learner.sums)], axis=1)
     vectors, values = lax.linalg.eigh(gram, symmetrize_input=False)
     values = jnp.where(values > rounding() * values[-1], values, 0)
-    reach = learner.settings.reach[None]
-    weights = reach * product(vectors, _within_unit_ball(values, product(vectors.T, moment) / reach))
+    weight_bound = learner.settings.weight_bound[None]
+    weights = weight_bound * product(
+        vectors, _within_unit_ball(values, product(vectors.T, moment) / weight_bound)
+    )
     return dataclasses.replace(learner, eigenvalues=values, eigenvectors=vectors, weights=weights)
+
+
+class _Newton(NamedTuple):
+    nu: jax.Array  # [k]
+    unfinished: jax.Array
+    steps: jax.Array
 
 
 def _within_unit_ball(eigenvalues: jax.Array, moment: jax.Array) -> jax.Array:
@@ -342,16 +347,16 @@ def _within_unit_ball(eigenvalues: jax.Array, moment: jax.Array) -> jax.Array:
     present = eigenvalues[:, None] > 0
     moment, eigenvalues = jnp.where(present, moment, 0), jnp.where(present, eigenvalues[:, None], 1)
 
-    def newton(carry: Carry) -> Carry:
-        nu, _, steps = carry
+    def newton(now: _Newton) -> _Newton:
+        nu, _, steps = now
         shifted = eigenvalues + nu[None]
         squares = (moment / shifted) ** 2
         square = squares.sum(axis=0)
         over = jnp.sqrt(square) - 1
         step = jnp.where(over > 0, over * square / (squares / shifted).sum(axis=0), 0)
-        return nu + step, (over > rounding()).any() & (steps < 100), steps + 1
+        return _Newton(nu + step, (over > rounding()).any() & (steps < MAX_NEWTON_STEPS), steps + 1)
 
     least = jnp.maximum((abs(moment) - eigenvalues).max(axis=0), 0)  # no single coordinate may pass 1
-    first = varying_like((least, jnp.bool_(True), jnp.int32(0)), least)
-    nu = lax.while_loop(lambda carry: carry[1], newton, first)[0]
+    first = varying_like(_Newton(least, jnp.bool_(True), jnp.int32(0)), least)
+    nu = lax.while_loop(lambda now: now.unfinished, newton, first).nu
     return moment / (eigenvalues + nu[None])

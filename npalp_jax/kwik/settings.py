@@ -1,18 +1,16 @@
 """What a learner assumes, and the thresholds and the bound on unknowns that follow from it."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
+from jax.typing import ArrayLike
 
-from npalp_jax.arrays import AnyArray, as_array, as_float, is_traced, namespace, pytree
+from npalp_jax._util.arrays import Array, ArrayInput, namespace
+from npalp_jax._util.checks import AT_LEAST_ZERO, POSITIVE, PROBABILITY, Rule, checked_number
+from npalp_jax._util.pytrees import pytree
 from npalp_jax.errors import InputError
 
-Rule = tuple[str, Callable[[AnyArray], AnyArray]]  # what a number must be, in words and as a test
-POSITIVE: Rule = "finite and above 0", lambda value: (value > 0) & (value < np.inf)
-AT_LEAST_ZERO: Rule = "finite and at least 0", lambda value: (value >= 0) & (value < np.inf)
-PROBABILITY: Rule = "between 0 and 1", lambda value: (value > 0) & (value < 1)
 _THRESHOLD: Rule = "at least 0", lambda value: value >= 0
 _RULES = {
     "alpha1": _THRESHOLD,
@@ -30,14 +28,14 @@ _PER_OUTPUT = ("epsilon", "noise", "parameter_bound", "output_bound")
 class Options(TypedDict, total=False):
     """The keywords that make a learner; `Settings` explains them."""
 
-    alpha1: AnyArray
-    alpha2: AnyArray
-    epsilon: AnyArray
-    delta: AnyArray
-    noise: AnyArray
-    input_bound: AnyArray
-    parameter_bound: AnyArray
-    output_bound: AnyArray
+    alpha1: ArrayLike
+    alpha2: ArrayLike
+    epsilon: ArrayInput
+    delta: ArrayLike
+    noise: ArrayInput
+    input_bound: ArrayLike
+    parameter_bound: ArrayInput
+    output_bound: ArrayInput
 
 
 @pytree
@@ -47,42 +45,44 @@ class Settings:
     alpha1, alpha2: the most that |q| and |v| may be at a known input, once inputs are scaled to norm 1.
     epsilon [k], delta: every known prediction is within epsilon, with probability 1 - delta in all.
     noise [k]: the noise's sub-Gaussian scale, such as a Gaussian's deviation. By default `output_bound`.
-    input_bound, parameter_bound [k]: the most that |x| and |theta| may be.
+    input_bound, parameter_bound [k]: the most that |x| and |theta| may be. By default 1.
     output_bound [k]: the most that |y| may be. By default none, or 1 if it stands in for `noise`.
     """
 
-    alpha1: AnyArray = None
-    alpha2: AnyArray = None
-    epsilon: AnyArray = None
-    delta: AnyArray = None
-    noise: AnyArray = None
-    input_bound: AnyArray = 1.0
-    parameter_bound: AnyArray = 1.0
-    output_bound: AnyArray = None
+    alpha1: Array | None = None
+    alpha2: Array | None = None
+    epsilon: Array | None = None
+    delta: Array | None = None
+    noise: Array | None = None
+    input_bound: Array
+    parameter_bound: Array
+    output_bound: Array | None = None
 
     @property
-    def reach(self) -> AnyArray:
+    def weight_bound(self) -> Array:
         """The bound [k] on the parameters that go with inputs scaled to norm 1."""
         return self.parameter_bound * self.input_bound
 
     @property
-    def usable(self) -> AnyArray:
+    def usable(self) -> Array:
         """Whether every number is in its range. Only traced settings can fail to be."""
         tests = [_RULES[name][1](value).all() for name, value in vars(self).items() if value is not None]
         return namespace(self).stack(tests).all()
 
-    def thresholds(self, features: int, stored: AnyArray) -> tuple[AnyArray, AnyArray]:
+    def thresholds(self, features: int, stored: Array) -> tuple[Array, Array]:
         """Return alpha1 and alpha2 once this many rows are stored. docs/kwik.md derives them."""
-        if self.epsilon is None:
+        if self.epsilon is None or self.delta is None:
+            assert self.alpha1 is not None
+            assert self.alpha2 is not None
             return self.alpha1, self.alpha2
         xp = namespace(self, stored)
         volume = features * xp.log1p(stored / features)
         beta = self.noise * xp.sqrt(volume + 2 * xp.log(len(self.epsilon) / self.delta))
         with np.errstate(divide="ignore"):  # without noise, any |q| will do
-            alpha1 = self.epsilon / (2 * xp.sqrt(beta**2 + 2 * beta * self.reach))
-        return alpha1.min(), (self.epsilon / (4 * self.reach)).min()
+            alpha1 = self.epsilon / (2 * xp.sqrt(beta**2 + 2 * beta * self.weight_bound))
+        return alpha1.min(), (self.epsilon / (4 * self.weight_bound)).min()
 
-    def unknown_bound(self, features: int) -> AnyArray:
+    def unknown_bound(self, features: int) -> Array:
         """Return the largest m with m ln(1 + alpha^2 / 2) <= n ln(1 + m / n), for the smaller threshold."""
         xp = namespace(self)
         most = xp.asarray(1e30, self.input_bound.dtype)
@@ -96,14 +96,14 @@ class Settings:
 
 def checked_settings(options: Options, outputs: int) -> Settings:
     """Check the keywords, fill in the defaults, and give each output its own entries."""
-    if strangers := sorted(options.keys() - _RULES.keys()):
-        raise InputError(f"{strangers[0]} is not a setting of the learner, which takes {', '.join(_RULES)}")
-    given = {name: value for name, value in options.items() if value is not None}
+    if unknown := sorted(options.keys() - _RULES.keys()):
+        raise InputError(f"{unknown[0]} is not a setting of the learner, which takes {', '.join(_RULES)}")
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     chosen = given.keys() & {"alpha1", "alpha2", "epsilon", "delta"}
     if chosen not in ({"alpha1", "alpha2"}, {"epsilon", "delta"}):
         got = ", ".join(sorted(chosen)) or "none of them"
         raise InputError(f"give either alpha1 and alpha2, or epsilon and delta; got {got}")
-    settings = Settings(**given)
+    settings = Settings(**{"input_bound": 1.0, "parameter_bound": 1.0, **given})
     if "epsilon" in given and "noise" not in given:
         bound = given.get("output_bound", 1.0)  # by Hoeffding's lemma, also a sub-Gaussian scale
         settings = dataclasses.replace(settings, noise=bound, output_bound=bound)
@@ -114,15 +114,3 @@ def checked_settings(options: Options, outputs: int) -> Settings:
             if value is not None
         }
     )
-
-
-def checked_number(value: AnyArray, name: str, rule: Rule, size: int | None = None) -> AnyArray:
-    """Return one number, or `size` of them, in the working precision. Concrete ones must keep the rule."""
-    value = as_float(as_array(value, name))
-    shape = () if size is None else (size,)
-    if value.shape not in ((), shape):
-        wanted = "one number" + ("" if size in (None, 1) else f" or {size} of them")
-        raise InputError(f"{name} must be {wanted}, not shape {value.shape}; use jax.vmap to try several")
-    if not is_traced(value) and not rule[1](np.asarray(value)).all():
-        raise InputError(f"{name} must be {rule[0]}, not {value}")
-    return namespace(value).broadcast_to(value, shape)

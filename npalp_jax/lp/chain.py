@@ -1,16 +1,37 @@
 """The Markov chain that a fixed choice of samples makes of the points, and its two linear solves."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from npalp_jax.arrays import Carry, pytree, varying_like
+from npalp_jax._util.pytrees import pytree
+from npalp_jax._util.xla import varying_like
 from npalp_jax.lp.program import Program, largest, sum_rows
-from npalp_jax.lp.tally import Tally
+from npalp_jax.lp.segment_sum import SegmentSum
 
 Linear = Callable[[jax.Array], jax.Array]
+
+
+class _Doubling(NamedTuple):
+    power: "Chain"
+    total: jax.Array
+
+
+class _Refinement(NamedTuple):
+    x: jax.Array
+    residual: jax.Array
+    improving: jax.Array
+
+
+class _Krylov(NamedTuple):
+    x: jax.Array
+    residual: jax.Array
+    direction: jax.Array
+    rho: jax.Array
+    steps: jax.Array
 
 
 @pytree
@@ -32,8 +53,8 @@ class Chain:
 
     def pusher(self) -> Linear:
         """Return the map from y to P' y."""
-        tally = Tally.by(self.target)
-        return lambda mass: tally(self.weight * mass[None], len(mass))
+        segment_sum = SegmentSum.by(self.target)
+        return lambda mass: segment_sum(self.weight * mass[None], len(mass))
 
     def value(self, payoff: jax.Array, guess: jax.Array | None = None) -> jax.Array:
         """Solve v = payoff + P v."""
@@ -53,15 +74,15 @@ class Chain:
             return _refine(product(self), term, guess, contraction, norm)
 
         # Pointer doubling: 1/(1 - P) = (1 + P)(1 + P^2)(1 + P^4)..., and each power has one entry a row.
-        def double(carry: tuple[Chain, jax.Array]) -> tuple[Chain, jax.Array]:
-            power, total = carry
+        def double(now: _Doubling) -> _Doubling:
+            power, total = now
             hop = power.target[0]
             squared = Chain(target=power.target[:, hop], weight=power.weight * power.weight[:, hop])
-            return squared, total + product(power)(total)
+            return _Doubling(squared, total + product(power)(total))
 
         negligible = jnp.finfo(term.dtype).eps ** 2
-        start = varying_like((self, term), term)
-        return lax.while_loop(lambda carry: carry[0].weight.max() > negligible, double, start)[1]
+        start = varying_like(_Doubling(self, term), term)
+        return lax.while_loop(lambda now: now.power.weight.max() > negligible, double, start).total
 
 
 def _refine(
@@ -81,8 +102,8 @@ def _refine(
     def size(vector: jax.Array) -> jax.Array:
         return largest(vector) if norm == jnp.inf else jnp.linalg.norm(vector, norm)
 
-    def correct(carry: Carry) -> Carry:
-        x, residual, _ = carry
+    def correct(now: _Refinement) -> _Refinement:
+        x, residual, _ = now
         before = size(residual)
         unit = residual / jnp.where(before > 0, before, 1)
         step = _bicgstab(lambda y: y - apply(y), unit, sweeps // 2)
@@ -95,10 +116,10 @@ def _refine(
         )
         x = x + before * step
         residual = term + apply(x) - x
-        return x, residual, (size(residual) < before / 2) & (size(residual) > 2 * eps * size(x))
+        return _Refinement(x, residual, (size(residual) < before / 2) & (size(residual) > 2 * eps * size(x)))
 
-    start = varying_like((guess, term + apply(guess) - guess, jnp.bool_(True)), term)
-    return lax.while_loop(lambda carry: carry[2], correct, start)[0]
+    start = varying_like(_Refinement(guess, term + apply(guess) - guess, jnp.bool_(True)), term)
+    return lax.while_loop(lambda now: now.improving, correct, start).x
 
 
 def _bicgstab(apply: Linear, term: jax.Array, most_steps: jax.Array) -> jax.Array:
@@ -110,8 +131,8 @@ def _bicgstab(apply: Linear, term: jax.Array, most_steps: jax.Array) -> jax.Arra
     # A sparse term as the shadow vector would break down at once on a chain with no way back.
     shadow = term + jnp.sin(jnp.arange(len(term), dtype=term.dtype) + 1) * jnp.sqrt(jnp.mean(term**2))
 
-    def step(carry: Carry) -> Carry:
-        x, residual, direction, rho, steps = carry
+    def step(now: _Krylov) -> _Krylov:
+        x, residual, direction, rho, steps = now
         image = apply(direction)
         alpha = rho / dot(shadow, image)
         half = residual - alpha * image
@@ -120,13 +141,15 @@ def _bicgstab(apply: Linear, term: jax.Array, most_steps: jax.Array) -> jax.Arra
         residual = half - omega * half_image
         new_rho = dot(shadow, residual)
         following = residual + (new_rho / rho) * (alpha / omega) * (direction - omega * image)
-        return x + alpha * direction + omega * half, residual, following, new_rho, steps + 1
+        return _Krylov(x + alpha * direction + omega * half, residual, following, new_rho, steps + 1)
 
-    start = varying_like((jnp.zeros_like(term), term, term, dot(shadow, term), jnp.int32(0)), term)
+    start = varying_like(_Krylov(jnp.zeros_like(term), term, term, dot(shadow, term), jnp.int32(0)), term)
     target = 1e-8 * dot(term, term)
-    return lax.while_loop(lambda c: (dot(c[1], c[1]) > target) & (c[4] < most_steps), step, start)[0]
+    return lax.while_loop(
+        lambda now: (dot(now.residual, now.residual) > target) & (now.steps < most_steps), step, start
+    ).x
 
 
-def payoff(program: Program, choice: jax.Array, drop: jax.Array) -> jax.Array:
+def payoff(program: Program, choice: jax.Array, penalty: jax.Array) -> jax.Array:
     """Return what each point earns in one step through its chosen sample: r - L d."""
-    return jnp.where(program.live, program.cones.height[choice] - drop, 0)
+    return jnp.where(program.live, program.cones.height[choice] - penalty, 0)

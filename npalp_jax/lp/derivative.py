@@ -15,7 +15,7 @@ from npalp_jax.lp.program import Program
 def differentiable_value(program: Program, choice: jax.Array, value: jax.Array) -> jax.Array:
     """Return the solver's `value` [m], with the derivatives of v = r - L d + P v in all of the program."""
     chain = Chain.of(program, choice)
-    earned = payoff(program, choice, program.cones.drop(program.point, choice))
+    earned = payoff(program, choice, program.cones.penalty(program.point, choice))
     frozen = lax.stop_gradient(chain)
 
     def solve_tangent(linear: Callable[[jax.Array], jax.Array], term: jax.Array) -> jax.Array:

@@ -7,7 +7,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from npalp_jax import envelope
-from npalp_jax.arrays import AnyArray, as_array, as_float, positive_count, pytree, static
+from npalp_jax._util.arrays import Array, as_array, as_float
+from npalp_jax._util.checks import positive_count
+from npalp_jax._util.pytrees import pytree, static
 from npalp_jax.errors import InputError
 from npalp_jax.lp.program import Program
 from npalp_jax.metric import distance
@@ -27,10 +29,10 @@ class Neighbors:
 
     count: int = static()
     discrete: bool | None = static(None)
-    action_scale: AnyArray = None
+    action_scale: Array | None = None
 
 
-def checked_neighbors(neighbors: int | Neighbors, action: AnyArray) -> Neighbors:
+def checked_neighbors(neighbors: int | Neighbors, action: Array) -> Neighbors:
     """Fill in the defaults."""
     if not isinstance(neighbors, Neighbors):
         neighbors = Neighbors(count=neighbors)
@@ -66,7 +68,7 @@ def neighborhood(
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Return each row's neighbours [k, n], their shares of its mean, and their distances.
 
-    A place with no neighbour holds the row itself, with share 0.
+    A slot with no neighbour holds the row itself, with share 0.
     """
     cones, valid = program.cones, program.valid
     if neighbors.discrete:
@@ -92,7 +94,7 @@ def neighborhood(
     if neighbors.discrete:
         other &= action[found] == action[None]
     other &= jnp.cumsum(other, axis=0) < neighbors.count
-    # The row itself takes the first place that holds no other.
+    # The row itself takes the first slot that holds no other.
     is_self = ~other & (jnp.cumsum(~other, axis=0) == 1)
     found, member = jnp.where(other, found, own), (other | is_self).astype(location.dtype)
     share = member / member.sum(axis=0, keepdims=True)

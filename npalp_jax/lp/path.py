@@ -5,19 +5,24 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.typing import ArrayLike
 
-from npalp_jax.arrays import AnyArray, as_array, as_float, is_traced, pytree, varying_like
-from npalp_jax.data.transitions import Transitions
+from npalp_jax._util.arrays import Array, ArrayInput, as_array, as_float, is_traced
+from npalp_jax._util.pytrees import pytree
+from npalp_jax._util.xla import varying_like
+from npalp_jax.data.transitions import Transitions, checked
 from npalp_jax.errors import InputError
 from npalp_jax.lp.chain import Chain, payoff
 from npalp_jax.lp.neighbors import Neighbors
-from npalp_jax.lp.optimize import State, restart, run_rounds, start
-from npalp_jax.lp.problem import Problem, assemble, checked_lipschitz, is_lipschitz, pose
+from npalp_jax.lp.optimize import run_rounds
+from npalp_jax.lp.phases import State, restart, start
+from npalp_jax.lp.problem import Problem, assemble, checked_lipschitz, is_lipschitz, make_problem
 from npalp_jax.lp.program import Program
-from npalp_jax.lp.solution import Status, certify, require_converged, unless_failed
+from npalp_jax.lp.solution import certify
 from npalp_jax.lp.solvers import PolicyIteration
+from npalp_jax.lp.status import Status, require_converged, unless_failed
 from npalp_jax.metric import Metric
-from npalp_jax.policy import basic_cones
+from npalp_jax.policy.basic import basic_cones
 
 
 @pytree
@@ -43,7 +48,7 @@ class Family:
 
     at_zero: Program
     height_rate: jax.Array  # [n]: minus the mean distance to each row's neighbours
-    offset: jax.Array
+    offset: Array
     status: jax.Array
 
     @classmethod
@@ -67,7 +72,7 @@ class Family:
         """The program's derivative in L. Evaluating a choice in it gives the slopes of the values."""
         return self._with(jnp.where(self.at_zero.valid, self.height_rate, -jnp.inf), 1.0)
 
-    def _with(self, height: jax.Array, slope: AnyArray) -> Program:
+    def _with(self, height: jax.Array, slope: ArrayLike) -> Program:
         cones = self.at_zero.cones
         cones = dataclasses.replace(cones, height=height, slope=jnp.zeros_like(cones.slope) + slope)
         return dataclasses.replace(self.at_zero, cones=cones)
@@ -98,13 +103,15 @@ class Family:
 
 def evaluate_choice(program: Program, choice: jax.Array) -> jax.Array:
     """Return the values [m] that a fixed choice of samples earns."""
-    return Chain.of(program, choice).value(payoff(program, choice, program.cones.drop(program.point, choice)))
+    return Chain.of(program, choice).value(
+        payoff(program, choice, program.cones.penalty(program.point, choice))
+    )
 
 
 def path(
     data: Transitions,
-    lipschitz: AnyArray,
-    discount: AnyArray,
+    lipschitz: ArrayInput,
+    discount: ArrayLike,
     *,
     metric: Metric | None = None,
     neighbors: int | Neighbors = 1,
@@ -113,7 +120,7 @@ def path(
     grid = as_float(as_array(lipschitz, "lipschitz"))
     if grid.ndim != 1 or not grid.size:
         raise InputError(f"lipschitz must be a list of values to solve at, not shape {grid.shape}")
-    problem = pose(data, 0.0, discount, metric, neighbors)
+    problem = make_problem(checked(data), 0.0, discount, metric, neighbors)
     if not is_traced(grid):
         for constant in jax.device_get(grid):
             checked_lipschitz(constant, problem.data)
@@ -128,7 +135,7 @@ def _path(problem: Problem, grid: jax.Array) -> Path:
     def solve_next(last: State, lipschitz: jax.Array) -> tuple[State, Path]:
         program = family.at(lipschitz)
         state = run_rounds(program, PolicyIteration(), restart(program, last))
-        rate = evaluate_choice(family.rate, state.candidates.pick(state.place)[0])
+        rate = evaluate_choice(family.rate, state.candidates.pick(state.slot)[0])
         return state, family.point(lipschitz, state.value, rate, state.pricing.residual, state.converged)
 
     cold = varying_like(start(family.at_zero, PolicyIteration()), (problem, grid))

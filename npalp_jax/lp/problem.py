@@ -7,27 +7,28 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.sharding import AxisType, Mesh
+from jax.typing import ArrayLike
 
-from npalp_jax.arrays import (
-    AnyArray,
+from npalp_jax._util.arrays import (
+    Array,
+    ArrayInput,
     as_array,
     as_float,
     is_traced,
     namespace,
-    pytree,
-    require_finite,
-    some,
-    static,
     subtract_then_cast,
     trailing,
     working_dtype,
 )
-from npalp_jax.data.transitions import Transitions, checked, is_distribution
+from npalp_jax._util.checks import require_finite
+from npalp_jax._util.pytrees import pytree, static
+from npalp_jax._util.xla import any_true
+from npalp_jax.data.transitions import Transitions, is_distribution
 from npalp_jax.envelope import Cones, reusable_layout
 from npalp_jax.errors import InputError
 from npalp_jax.lp.neighbors import Neighbors, averaged, checked_neighbors
 from npalp_jax.lp.program import Program
-from npalp_jax.lp.solution import Status
+from npalp_jax.lp.status import Status
 from npalp_jax.metric import Metric, checked_metric
 
 
@@ -36,25 +37,24 @@ class Problem:
     """Checked arguments, in the working precision."""
 
     data: Transitions  # states less the metric's centre, rewards less `base_reward`
-    base_reward: AnyArray
-    action_id: AnyArray  # [n] or None: equal for equal actions
-    lipschitz: AnyArray
-    discount: AnyArray
+    base_reward: Array
+    action_id: Array | None  # [n] or None: equal for equal actions
+    lipschitz: Array
+    discount: Array
     metric: Metric
     neighbors: Neighbors
     mesh: Mesh | None = static(None)
 
 
-def pose(
+def make_problem(
     data: Transitions,
-    lipschitz: AnyArray,
-    discount: AnyArray,
+    lipschitz: ArrayInput,
+    discount: ArrayLike,
     metric: Metric | None,
     neighbors: int | Neighbors,
     mesh: Mesh | None = None,
 ) -> Problem:
-    """Check the arguments, and remove large offsets while host data still has all its digits."""
-    data = checked(data)
+    """Check the settings of a checked log, and remove large offsets while host data has all its digits."""
     metric = checked_metric(Metric() if metric is None else metric, data.state, data.valid, data.notes.angles)
     neighbors = checked_neighbors(neighbors, data.action)
     successors = metric.centered(data.next_state.reshape(-1, *data.state.shape[1:]))
@@ -92,7 +92,7 @@ def checked_mesh(mesh: Mesh | None) -> Mesh | None:
     return Mesh(mesh.devices, mesh.axis_names, (AxisType.Auto,) * len(mesh.axis_names))
 
 
-def checked_lipschitz(lipschitz: AnyArray, data: Transitions) -> AnyArray:
+def checked_lipschitz(lipschitz: ArrayInput, data: Transitions) -> Array:
     lipschitz = as_float(as_array(lipschitz, "lipschitz"))
     if lipschitz.ndim:
         has_ids = jnp.issubdtype(data.action.dtype, jnp.integer) and data.action.size == len(data.action)
@@ -110,7 +110,7 @@ def checked_lipschitz(lipschitz: AnyArray, data: Transitions) -> AnyArray:
     return lipschitz
 
 
-def checked_discount(discount: AnyArray) -> AnyArray:
+def checked_discount(discount: ArrayLike) -> Array:
     discount = as_float(as_array(discount, "discount"))
     if discount.ndim:
         raise InputError(
@@ -121,7 +121,7 @@ def checked_discount(discount: AnyArray) -> AnyArray:
     return discount
 
 
-def action_ids(data: Transitions) -> AnyArray:
+def action_ids(data: Transitions) -> Array:
     """Number the distinct actions in sorted order, and return each row's number."""
     action = data.action.reshape(len(data.action), -1)
     xp = namespace(action, data.valid)
@@ -135,31 +135,32 @@ def action_ids(data: Transitions) -> AnyArray:
 def action_coordinates(problem: Problem) -> jax.Array:
     """Return the actions as neighbour search takes them: ids [n] if discrete, or else scaled, [n, a]."""
     if problem.neighbors.discrete:
-        return problem.action_id
+        return jnp.asarray(problem.action_id)
+    assert problem.neighbors.action_scale is not None
     action = as_float(problem.data.action).reshape(len(problem.data.valid), -1)
     action = jnp.where(problem.data.valid[:, None] & jnp.isfinite(action), action, 0)
     return action * problem.neighbors.action_scale[None]
 
 
-def is_lipschitz(lipschitz: AnyArray) -> AnyArray:
+def is_lipschitz(lipschitz: Array) -> jax.Array | np.bool_:
     return ((lipschitz >= 0) & (lipschitz < np.inf)).all()
 
 
-def _lacks_constant(lipschitz: AnyArray, data: Transitions) -> AnyArray:
+def _lacks_constant(lipschitz: Array, data: Transitions) -> Array:
     """Mark the valid rows whose action id has no entry in a list of constants."""
     action = data.action.reshape(-1)
     return data.valid & ((action < 0) | (action >= len(lipschitz)))
 
 
-def _is_discount(discount: AnyArray) -> AnyArray:
+def _is_discount(discount: Array) -> Array:
     return (discount >= 0) & (discount < 1)
 
 
-def _continues(data: Transitions) -> AnyArray:
+def _continues(data: Transitions) -> Array:
     return data.valid[:, None] & ~data.terminal & (data.probability > 0)
 
 
-def _base_reward(data: Transitions) -> AnyArray:
+def _base_reward(data: Transitions) -> Array:
     """Return the part of the reward that every step earns for ever. It shifts all values alike."""
     xp = namespace(data.reward, data.valid, data.terminal)
     reward = as_float(data.reward if xp is np else lax.stop_gradient(data.reward))
@@ -175,19 +176,20 @@ def assemble(problem: Problem) -> tuple[Program, jax.Array]:
         # Only the searches are split. The rest is linear in the data, and split sums would round differently.
         problem = lax.with_sharding_constraint(problem, jax.NamedSharding(problem.mesh, jax.P()))
     data, metric, neighbors = problem.data, problem.metric, problem.neighbors
+    assert neighbors.action_scale is not None
     size, valid, continues = len(data.state), data.valid, _continues(data)
 
-    def only(rows: jax.Array, array: jax.Array, other: AnyArray = 0) -> jax.Array:
+    def only(rows: Array, array: Array, other: ArrayLike = 0) -> jax.Array:
         return jnp.where(trailing(rows, array.ndim), array, other)
 
     fields = data.state, data.action, data.reward, only(continues, data.next_state)
     sound = [jnp.isfinite(field).reshape(size, -1).all(axis=1) for field in fields]
     sound_row = functools.reduce(jnp.logical_and, sound, is_distribution(data.probability))
-    good_data = valid[valid.argmax()] & ~some(valid & ~sound_row)
+    good_data = valid[valid.argmax()] & ~any_true(valid & ~sound_row)
     good_lipschitz = is_lipschitz(problem.lipschitz)
     if problem.lipschitz.ndim:
         good_lipschitz &= ~_lacks_constant(problem.lipschitz, data).any()
-        slope = problem.lipschitz.at[data.action.reshape(-1)].get(mode="clip")
+        slope = jnp.asarray(problem.lipschitz).at[data.action.reshape(-1)].get(mode="clip")
     else:
         slope = jnp.broadcast_to(problem.lipschitz, size)
 
@@ -196,7 +198,7 @@ def assemble(problem: Problem) -> tuple[Program, jax.Array]:
     used = jnp.concatenate([valid, continues.T.reshape(-1)]) & good_data
     # One call embeds both, so that a successor equal to a sample is at distance exactly 0.
     points = metric.embed_centered(only(used, states, only(good_data, data.state[valid.argmax()][None])))
-    good_metric = ~some(~jnp.isfinite(points)) & jnp.isfinite(neighbors.action_scale).all()
+    good_metric = ~any_true(~jnp.isfinite(points)) & jnp.isfinite(neighbors.action_scale).all()
 
     checks = {
         Status.INVALID_DATA: good_data,

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from npalp_jax import envelope
-from npalp_jax.arrays import pytree, static
+from npalp_jax._util.pytrees import pytree, static
 from npalp_jax.envelope import Cones, Layout
-from npalp_jax.lp.tally import Tally
+from npalp_jax.lp.segment_sum import SegmentSum
 
 
 @pytree
@@ -51,8 +51,8 @@ class Program:
 
     def inflow(self, sample: jax.Array) -> Callable[[jax.Array], jax.Array]:
         """Return the map from dual weights on the given samples [C, m] to W' y, [m]."""
-        by_sample = Tally.by(sample)
-        by_point = None if self.successor is None else Tally.by(self.successor)
+        by_sample = SegmentSum.by(sample)
+        by_point = None if self.successor is None else SegmentSum.by(self.successor)
 
         def flow(dual: jax.Array) -> jax.Array:
             sent = self.weight * by_sample(dual, len(self.valid))[None]
@@ -72,12 +72,12 @@ class Program:
         """Check the values [m] against every constraint."""
         cones = self.cones.with_height(self.backup(value))
         best = self.highest(cones)
-        drop = cones.drop(self.point, best)
+        penalty = cones.penalty(self.point, best)
         return Pricing(
             q=cones.height,
             best=best,
-            drop=drop,
-            residual=largest(cones.height[best] - drop - value, self.live),
+            penalty=penalty,
+            residual=largest(cones.height[best] - penalty - value, self.live),
             scale=largest(cones.height, self.valid),
         )
 
@@ -86,7 +86,7 @@ class Program:
 class Pricing:
     q: jax.Array  # [n]
     best: jax.Array  # [m]: the highest cone at each point
-    drop: jax.Array  # [m]: L d to that cone's apex
+    penalty: jax.Array  # [m]: L d to that cone's apex
     residual: jax.Array  # the Bellman residual over all pairs, in the sup norm
     scale: jax.Array  # the largest |q|
 

@@ -1,39 +1,13 @@
 """What a solve returns."""
 
-import enum
-
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from npalp_jax.arrays import is_traced, pytree
-from npalp_jax.errors import ConvergenceError, InputError
-from npalp_jax.lp.optimize import Work
+from npalp_jax._util.arrays import Array
+from npalp_jax._util.pytrees import pytree
 from npalp_jax.lp.program import Program, largest
+from npalp_jax.lp.status import Status, Work, final_status, require_converged, unless_failed
 from npalp_jax.policy import Policy
-
-
-class Status(enum.IntEnum):
-    """How a solve ended. After any status but the first two, every value is NaN."""
-
-    CONVERGED = 0
-    ITERATION_LIMIT = 1
-    INVALID_DATA = 2
-    INVALID_LIPSCHITZ = 3
-    INVALID_DISCOUNT = 4
-    INVALID_METRIC = 5
-    OVERFLOW = 6
-
-
-_CAUSES = {
-    Status.ITERATION_LIMIT: "the solver reached its cap; raise max_iterations or max_pricings",
-    Status.INVALID_DATA: "the data has no valid row, or a valid row has a NaN, an infinity, a bad flag or "
-    "bad probabilities; solve it outside jit and vmap to get the row",
-    Status.INVALID_LIPSCHITZ: "lipschitz is negative or not finite, or has no entry for one of the actions",
-    Status.INVALID_DISCOUNT: "discount is outside [0, 1)",
-    Status.INVALID_METRIC: "the metric or the action scale gives NaN or infinity on a valid row",
-    Status.OVERFLOW: "the values overflow the working precision; rescale the rewards, states or lipschitz",
-}
 
 
 @pytree
@@ -61,7 +35,7 @@ def certify(
     program: Program,
     status: jax.Array,
     value: jax.Array,
-    offset: jax.Array,
+    offset: Array,
     residual: jax.Array,
     converged: jax.Array,
 ) -> tuple[jax.Array, jax.Array]:
@@ -84,32 +58,3 @@ def certify(
     error_bound = (residual + precision.eps * rounding + steepest * unseen) * program.horizon
     status = final_status(status, converged, jnp.isfinite(error_bound))
     return status, unless_failed(status, error_bound)
-
-
-def final_status(status: jax.Array, converged: jax.Array, finite: jax.Array) -> jax.Array:
-    """Keep a failure of the arguments, or else say how the iteration ended."""
-    ending = jnp.where(converged, Status.CONVERGED.value, Status.ITERATION_LIMIT.value)
-    ending = jnp.where(finite, ending, Status.OVERFLOW.value)
-    return jnp.where(status == Status.CONVERGED.value, ending, status).astype(jnp.int32)
-
-
-def unless_failed(status: jax.Array, array: jax.Array) -> jax.Array:
-    return jnp.where(status > Status.ITERATION_LIMIT.value, jnp.nan, array)
-
-
-def require_converged(status: jax.Array, error_bound: jax.Array) -> None:
-    if is_traced(status):
-        raise InputError("check() needs concrete values: call it outside jit and vmap, or read `converged`")
-    codes = np.asarray(status)
-    failed = np.flatnonzero(codes)
-    if not failed.size:
-        return
-    first = Status(codes.flat[failed[0]])
-    message = _CAUSES[first]
-    if first is Status.ITERATION_LIMIT:
-        message += f" (error bound {np.asarray(error_bound).flat[failed[0]]:.3g})"
-    if codes.ndim:
-        raise ConvergenceError(
-            f"{failed.size} of {codes.size} solves failed; in number {failed[0]}, {message}"
-        )
-    raise ConvergenceError(f"the solve failed: {message}")

@@ -8,24 +8,26 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.sharding import Mesh, use_abstract_mesh
+from jax.typing import ArrayLike
 
-from npalp_jax.arrays import AnyArray, as_array, trailing
-from npalp_jax.data.transitions import Transitions
+from npalp_jax._util.arrays import ArrayInput, as_array, trailing
+from npalp_jax.data.transitions import Transitions, checked
 from npalp_jax.lp.derivative import differentiable_value
 from npalp_jax.lp.neighbors import Neighbors
-from npalp_jax.lp.optimize import Optimum, Work, optimize_compiled
-from npalp_jax.lp.problem import Problem, assemble, pose
+from npalp_jax.lp.optimize import Optimum, optimize_compiled
+from npalp_jax.lp.problem import Problem, assemble, make_problem
 from npalp_jax.lp.program import Program
-from npalp_jax.lp.solution import Solution, certify, unless_failed
+from npalp_jax.lp.solution import Solution, certify
 from npalp_jax.lp.solvers import Solver, checked_solver
+from npalp_jax.lp.status import Work, unless_failed
 from npalp_jax.metric import Metric
 from npalp_jax.policy import Policy
 
 
 def solve(
     data: Transitions,
-    lipschitz: AnyArray,
-    discount: AnyArray,
+    lipschitz: ArrayInput,
+    discount: ArrayLike,
     *,
     metric: Metric | None = None,
     neighbors: int | Neighbors = 1,
@@ -39,7 +41,13 @@ def solve(
     mesh: devices that share every search over pairs. The answer is that of one device.
     Unusable values raise `InputError`; if they are traced, they give a failed `status` and NaN values.
     """
-    problem = pose(data, lipschitz, discount, metric, neighbors, mesh)
+    return solve_problem(
+        make_problem(checked(data), lipschitz, discount, metric, neighbors, mesh), solver, data
+    )
+
+
+def solve_problem(problem: Problem, solver: Solver | None, data: Transitions) -> Solution:
+    """Solve what `make_problem` made of `data`, which is not checked again."""
     # This mesh stands in for any that the caller has set, whose axes may be explicit.
     with contextlib.nullcontext() if problem.mesh is None else use_abstract_mesh(problem.mesh.abstract_mesh):
         return with_logged_actions(_solve(problem, checked_solver(solver)), data)
@@ -73,7 +81,7 @@ def describe(problem: Problem, program: Program, status: jax.Array, optimum: Opt
         metric=problem.metric,
         cones=program.cones.with_height(unless_failed(status, height)),
         row=jnp.arange(len(height), dtype=jnp.int32),
-        action=None,
+        action=None,  # type: ignore[arg-type]  # until `with_logged_actions`
         offset=unless_failed(status, offset),
         lipschitz=problem.lipschitz,
         discount=problem.discount,

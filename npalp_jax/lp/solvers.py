@@ -1,8 +1,10 @@
 """The choice of solver, and its settings."""
 
 import numpy as np
+from jax.typing import ArrayLike
 
-from npalp_jax.arrays import AnyArray, is_traced, pytree, static
+from npalp_jax._util.arrays import is_traced
+from npalp_jax._util.pytrees import pytree, static
 from npalp_jax.errors import InputError
 
 MAX_PRICINGS = 10_000
@@ -19,16 +21,16 @@ class PDHG:
     """
 
     crossover: bool = static(True)
-    tolerance: AnyArray = None
-    max_iterations: AnyArray = None
-    max_pricings: AnyArray = MAX_PRICINGS
+    tolerance: ArrayLike | None = None
+    max_iterations: ArrayLike | None = None
+    max_pricings: ArrayLike = MAX_PRICINGS
 
 
 @pytree
 class PolicyIteration:
     """The crossover from a cold start, for at most `max_pricings` passes over all pairs."""
 
-    max_pricings: AnyArray = MAX_PRICINGS
+    max_pricings: ArrayLike = MAX_PRICINGS
 
 
 Solver = PDHG | PolicyIteration

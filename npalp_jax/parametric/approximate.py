@@ -6,8 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import ArrayLike
 
-from npalp_jax.arrays import AnyArray, as_array, as_float, is_traced, require_finite, trailing, working_dtype
+from npalp_jax._util.arrays import Array, ArrayInput, as_array, as_float, is_traced, trailing, working_dtype
+from npalp_jax._util.batching import sequential_vmap
+from npalp_jax._util.checks import require_finite
 from npalp_jax.data.transitions import Transitions, checked, is_distribution
 from npalp_jax.errors import InputError
 from npalp_jax.lp.problem import checked_discount
@@ -21,10 +24,10 @@ MAX_ENTRIES = 1 << 30  # successors times features
 def alp(
     data: Transitions,
     features: Features,
-    discount: AnyArray,
+    discount: ArrayLike,
     *,
-    relevance: AnyArray = None,
-    states: AnyArray = None,
+    relevance: ArrayInput | None = None,
+    states: ArrayInput | None = None,
     constant: bool = True,
 ) -> LinearSolution:
     """Minimise the relevance-weighted value of `states`, subject to each row's Bellman inequality.
@@ -39,11 +42,11 @@ def alp(
 def ralp(
     data: Transitions,
     features: Features,
-    discount: AnyArray,
-    psi: AnyArray,
+    discount: ArrayLike,
+    psi: ArrayLike,
     *,
-    relevance: AnyArray = None,
-    states: AnyArray = None,
+    relevance: ArrayInput | None = None,
+    states: ArrayInput | None = None,
 ) -> LinearSolution:
     """Solve `alp` with the 1-norm of the weights at most `psi` (Petrik, Taylor, Parr and Zilberstein, 2010).
 
@@ -58,10 +61,10 @@ def ralp(
 def _solve(
     data: Transitions,
     features: Features,
-    discount: AnyArray,
-    psi: AnyArray,
-    relevance: AnyArray,
-    states: AnyArray,
+    discount: ArrayLike,
+    psi: Array | None,
+    relevance: ArrayInput | None,
+    states: ArrayInput | None,
     constant: bool,
 ) -> LinearSolution:
     data, discount = checked(data), checked_discount(discount)
@@ -92,7 +95,9 @@ def _solve(
     )
 
 
-def _checked_objective(data: Transitions, states: AnyArray, relevance: AnyArray) -> tuple[AnyArray, AnyArray]:
+def _checked_objective(
+    data: Transitions, states: ArrayInput | None, relevance: ArrayInput | None
+) -> tuple[Array, Array]:
     present = data.valid if states is None else None
     states = data.state if states is None else as_array(states, "states")
     if not states.ndim or not states.size or states.shape[1:] != data.state.shape[1:]:
@@ -107,7 +112,7 @@ def _checked_objective(data: Transitions, states: AnyArray, relevance: AnyArray)
     return as_float(states), relevance
 
 
-def _is_relevance(relevance: AnyArray) -> AnyArray:
+def _is_relevance(relevance: Array) -> jax.Array | np.bool_:
     return ((relevance >= 0) & (relevance < np.inf)).all() & (relevance > 0).any()
 
 
@@ -131,7 +136,7 @@ def _tables(
 
 
 def _minimize(
-    constant: bool, cost: AnyArray, matrix: AnyArray, reward: AnyArray, valid: AnyArray, psi: AnyArray
+    constant: bool, cost: Array, matrix: Array, reward: Array, valid: Array, psi: Array | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the status and the weights [1 + f], in the precision of the arguments."""
     used = slice(0 if constant else 1, None)
@@ -161,7 +166,7 @@ def _solve_traced(
     dtype = working_dtype()
 
     # Floats travel as words, since the callback's thread may not know that float64 is on.
-    def on_host(valid: AnyArray, *words: AnyArray) -> tuple[np.ndarray, np.ndarray]:
+    def on_host(valid: ArrayInput, *words: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         cost, matrix, reward, budget = (np.asarray(x).view(dtype)[..., 0] for x in words)
         status, weights = _minimize(
             constant, cost, matrix, reward, np.asarray(valid), budget[0] if len(budget) else None
@@ -171,7 +176,7 @@ def _solve_traced(
     def as_words(array: jax.Array) -> jax.Array:
         return lax.bitcast_convert_type(array, jnp.uint32).reshape(*array.shape, dtype.itemsize // 4)
 
-    @jax.custom_batching.sequential_vmap  # so that a batch holds one matrix at a time
+    @functools.partial(sequential_vmap, cpu_only=False)  # so that a batch holds one matrix at a time
     def solve(problem: tuple, budget: jax.Array) -> tuple[jax.Array, jax.Array]:
         cost, matrix, reward, valid, usable = _tables(*problem)
         like = jax.ShapeDtypeStruct((), np.int32), jax.eval_shape(as_words, cost)

@@ -3,8 +3,11 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
-from npalp_jax.arrays import AnyArray, as_array, as_float, is_traced, positive_count, pytree
+from npalp_jax._util.arrays import Array, ArrayInput, as_array, as_float, is_traced
+from npalp_jax._util.checks import positive_count
+from npalp_jax._util.pytrees import pytree
 from npalp_jax.errors import InputError
 from npalp_jax.metric import Metric, coordinates, separation
 
@@ -15,13 +18,13 @@ MAX_FEATURES = 100_000
 class GaussianFeatures:
     """exp(-|k(s) - c|^2 / (2 sigma^2)) for each of `centers` [f, e], where k is the metric's map."""
 
-    centers: AnyArray
-    sigma: AnyArray
+    centers: Array
+    sigma: Array
     metric: Metric
 
     @classmethod
     def grid(
-        cls, low: AnyArray, high: AnyArray, count: int, sigma: AnyArray, metric: Metric | None = None
+        cls, low: Array, high: Array, count: int, sigma: ArrayLike, metric: Metric | None = None
     ) -> "GaussianFeatures":
         """Space `count` centres evenly along each axis of the box from `low` [e] to `high` [e]."""
         low, high = (np.ravel(as_array(corner, "a corner of the grid")) for corner in (low, high))
@@ -36,7 +39,7 @@ class GaussianFeatures:
         centers = np.stack(axes, axis=-1).reshape(-1, len(low))
         return cls(centers=as_float(centers), sigma=sigma, metric=metric or Metric())
 
-    def __call__(self, state: AnyArray) -> jax.Array:
+    def __call__(self, state: ArrayInput) -> jax.Array:
         """Return the features [f] of one state."""
         point, centers = self.metric.embed(as_array(state, "state")[None]), jnp.asarray(self.centers)
         if point.shape[1:] != centers.shape[1:]:

@@ -1,5 +1,6 @@
 """A linear value function, and the policy that looks one step ahead with it."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -7,11 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from npalp_jax.arrays import AnyArray, as_array, as_float, is_traced, positive_count, pytree, static
+from npalp_jax._util.arrays import Array, ArrayInput, as_array, as_float, is_traced, trailing
+from npalp_jax._util.checks import positive_count
+from npalp_jax._util.pytrees import pytree, static
+from npalp_jax.data.transitions import Transitions
 from npalp_jax.domains.domain import Domain
 from npalp_jax.errors import ConvergenceError, InputError
 from npalp_jax.metric import Metric
 from npalp_jax.parametric.highs import Status
+from npalp_jax.policy.lookahead import action_if_usable, backed_up
 
 Features = Callable[[jax.Array], jax.Array]  # from one state to its features
 _CAUSES = {
@@ -32,7 +37,7 @@ class LinearSolution:
     offset: jax.Array  # the constant feature's weight
     status: jax.Array
     features: Features
-    discount: jax.Array
+    discount: Array
     state_shape: tuple[int, ...] = static()
 
     @property
@@ -48,13 +53,13 @@ class LinearSolution:
                 raise ConvergenceError(_CAUSES[Status(code)])
         return self
 
-    def value(self, states: AnyArray) -> jax.Array:
+    def value(self, states: ArrayInput) -> jax.Array:
         """Return the value of one state, or of states with any leading batch axes."""
         self._require_usable()
         rows, batch = Metric().as_rows(states, self.state_shape)
         return _values(self, rows).reshape(batch)
 
-    def lookahead(self, domain: Domain, actions: AnyArray, outcomes: int = 1) -> jax.tree_util.Partial:
+    def lookahead(self, domain: Domain, actions: ArrayInput, outcomes: int = 1) -> jax.tree_util.Partial:
         """Return the function from one state to the best of `actions` [a, ...] by one step of the model.
 
         In a noisy domain, each action is judged by its mean over the same `outcomes` draws.
@@ -74,9 +79,9 @@ class LinearSolution:
             self.check()
 
 
-def features_of(features: Features, states: jax.Array) -> jax.Array:
+def features_of(features: Features, states: Array) -> jax.Array:
     """Return [n, f] for states [n, ...]."""
-    table = jax.vmap(lambda state: jnp.asarray(features(state)))(states)
+    table = jax.vmap(lambda state: jnp.asarray(features(state)))(jnp.asarray(states))
     return as_float(table).reshape(len(states), math.prod(table.shape[1:]))
 
 
@@ -90,10 +95,17 @@ def _values(solution: LinearSolution, states: jax.Array) -> jax.Array:
 def _best_action(
     solution: LinearSolution, domain: Domain, actions: jax.Array, keys: jax.Array, state: jax.Array
 ) -> jax.Array:
-    def worth(key: jax.Array) -> jax.Array:
-        successor, reward, terminal = jax.vmap(domain.step, (None, None, 0))(key, state, actions)
-        return reward + jnp.where(terminal, 0, solution.discount * _values(solution, successor))
-
-    q = jax.vmap(worth)(keys).mean(axis=0)
-    usable = solution.converged & ~jnp.isnan(q).any()
-    return jnp.take(actions, jnp.where(usable, q.argmax(), len(actions)), axis=0, mode="fill")
+    step = jax.vmap(jax.vmap(domain.step, (0, None, None)), (None, None, 0))
+    successor, reward, terminal = step(keys, state, actions)
+    # A terminal successor may hold anything, even a NaN.
+    stand_in = as_float(state).reshape(1, 1, *successor.shape[2:])
+    outcomes = Transitions(
+        state=state,
+        action=actions,
+        reward=reward.mean(axis=1),
+        next_state=jnp.where(trailing(terminal, successor.ndim), stand_in, successor),
+        terminal=terminal,
+        probability=1 / len(keys),
+    )
+    q = backed_up(outcomes, functools.partial(_values, solution), solution.discount)
+    return action_if_usable(actions, q.argmax(), solution.converged & ~jnp.isnan(q).any())

@@ -1,12 +1,14 @@
 """The exact LP of a finite MDP (the paper's section 2)."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.optimize import linprog
 
-from npalp_jax.arrays import AnyArray, as_array, is_traced, require_finite
+from npalp_jax._util.arrays import ArrayInput, as_array, is_traced
+from npalp_jax._util.checks import require_finite
 from npalp_jax.data.transitions import PROBABILITY_TOLERANCE
 from npalp_jax.errors import ConvergenceError, InputError
 
@@ -22,7 +24,7 @@ class ExactSolution:
 
 
 def exact(
-    transition: AnyArray, reward: AnyArray, discount: float, *, relevance: AnyArray = None
+    transition: ArrayInput, reward: ArrayInput, discount: float, *, relevance: ArrayInput | None = None
 ) -> ExactSolution:
     """Minimise sum_s relevance(s) V(s) subject to V(s) >= R(s, a) + discount sum_s' P(s' | s, a) V(s').
 
@@ -62,7 +64,7 @@ def exact(
     return ExactSolution(value=value, q=q, occupancy=occupancy, policy=policy)
 
 
-def _checked_transition(transition: AnyArray, states: int, actions: int) -> sparse.csr_array:
+def _checked_transition(transition: Any, states: int, actions: int) -> sparse.csr_array:
     is_sparse = sparse.issparse(transition)
     transition = transition if is_sparse else np.asarray(as_array(transition, "transition"))
     expected = (states * actions, states) if is_sparse else (states, actions, states)

@@ -14,9 +14,8 @@ def value_and_action(policy: Policy) -> Figure:
     """Draw the value and the action over the logged range of a two-column state, with the samples on top."""
     if policy.state_shape != (2,):
         raise InputError(f"only states of two columns can be drawn, not shape {policy.state_shape}")
-    logged = np.asarray(policy.centered_state, np.float64)[np.asarray(policy.valid)]
-    if policy.metric.center is not None:
-        logged += np.asarray(policy.metric.center)
+    centered = np.asarray(policy.centered_state, np.float64)[np.asarray(policy.valid)]
+    logged = np.asarray(policy.metric.uncentered(centered))
     x, y = np.linspace(logged.min(axis=0), logged.max(axis=0), RESOLUTION).T
     grid = np.stack(np.meshgrid(x, y), axis=-1)
     action = np.asarray(policy.act(grid)).reshape(RESOLUTION, RESOLUTION, -1)[..., 0]

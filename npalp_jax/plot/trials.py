@@ -5,8 +5,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from npalp_jax.policy import Policy
-from npalp_jax.report import Report
+from npalp_jax.policy import Policy, Report
 
 PROBES = 256  # logged states at which the metric's slopes are taken
 MOST_COLUMNS = 24

@@ -15,8 +15,9 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from npalp_jax._util.arrays import working_dtype
+from npalp_jax._util.checks import positive_count
 from npalp_jax._util.progress import activity
-from npalp_jax.arrays import positive_count, working_dtype
 from npalp_jax.errors import InputError
 from npalp_jax.sweeps import chunks, processes
 from npalp_jax.sweeps.folder import Folder

@@ -22,6 +22,8 @@ from npalp_jax.sweeps.plan import without_addresses
 _KERNEL = re.compile(r"npalp_jax[/\\]envelope")
 # Rules for transformations, which have been applied by now, and names.
 _UNUSED = {"name", "rule", "jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees", "inline"}
+# JAX prints the classes of a pytree into some operations. Stored sweeps know these by another name.
+_STORED_NAMES = {"CustomNode(MarginLearner[": "CustomNode(Thorough["}
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
@@ -115,7 +117,10 @@ def _makings(thing: Any) -> list[Any]:
         return [thing.__wrapped__]
     if hasattr(thing, "__dict__") and not type(thing).__module__.startswith("jax"):
         return [type(thing), vars(thing)]
-    return [without_addresses(repr(thing))]
+    text = without_addresses(repr(thing))
+    for name, stored in _STORED_NAMES.items():
+        text = text.replace(name, stored)
+    return [text]
 
 
 def _names(code: types.CodeType) -> set[str]:

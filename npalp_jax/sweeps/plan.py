@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from npalp_jax.arrays import positive_count
+from npalp_jax._util.checks import positive_count
 from npalp_jax.errors import InputError
 
 MAX_RUNS = 20_000_000

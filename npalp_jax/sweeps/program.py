@@ -13,7 +13,7 @@ import numpy as np
 from jax.extend.core import jaxpr_as_fun
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from npalp_jax.arrays import working_dtype
+from npalp_jax._util.arrays import working_dtype
 from npalp_jax.errors import InputError
 from npalp_jax.sweeps.fingerprint import Fingerprint
 

@@ -5,21 +5,21 @@ from collections.abc import Callable
 import jax
 
 from npalp_jax import domains
-from npalp_jax.arrays import AnyArray
+from npalp_jax._util.arrays import ArrayInput
 from npalp_jax.data.transitions import Transitions
 from npalp_jax.lp.solve import solve
 from npalp_jax.lp.solvers import Solver
 from npalp_jax.policy import Policy
 
 # From a log to a policy, or a function of one state, and whether the solve converged.
-Learner = Callable[[Transitions], tuple[Policy | Callable[[jax.Array], jax.Array], jax.Array]]
+Training = Callable[[Transitions], tuple[Policy | Callable[[jax.Array], jax.Array], jax.Array]]
 
 
 def trial(
     key: jax.Array,
     domain: domains.Domain,
     episodes: int,
-    learner: Learner,
+    learner: Training,
     *,
     test_episodes: int = 1,
     steps: int | None = None,
@@ -45,7 +45,7 @@ def npalp_trial(
     key: jax.Array,
     domain: domains.Domain,
     episodes: int = 100,
-    lipschitz: AnyArray = None,
+    lipschitz: ArrayInput | None = None,
     *,
     neighbors: int = 1,
     solver: Solver | None = None,

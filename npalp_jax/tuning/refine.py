@@ -1,42 +1,49 @@
 """Refine a linear metric by the gradient of a held-out Bellman error, taken through `solve`."""
 
 import dataclasses
+import math
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
-from npalp_jax.arrays import AnyArray, as_float
+from npalp_jax._util.arrays import as_float
 from npalp_jax.data.transitions import Notes, Transitions
 from npalp_jax.lp.neighbors import Neighbors
-from npalp_jax.lp.solve import solve
+from npalp_jax.lp.problem import make_problem
+from npalp_jax.lp.solve import solve_problem
 from npalp_jax.lp.solvers import PolicyIteration
 from npalp_jax.metric import Metric
-from npalp_jax.tuning.metrics import Metrics, NamedMetric
-from npalp_jax.tuning.study import Study
+from npalp_jax.model.dataset import Dataset
+from npalp_jax.tuning.metrics import MetricProposals, NamedMetric
 
-STEPS = 30
-LEARNING_RATE = 0.03
+STEPS = 30  # each is a solve and its derivative
+LEARNING_RATE = 0.03  # so that over those steps an entry can move by about its own size
 HELD_OUT = 5  # one run in this many
-RUNS = 25  # the sample is cut into this many
+RUNS = 25  # the sample is cut into this many, since single held-out rows would lie beside training ones
 
 
 def refined_matrix(
-    study: Study,
-    metrics: Metrics,
+    dataset: Dataset,
+    data: Transitions,
+    metrics: MetricProposals,
     start: NamedMetric,
-    lipschitz: float,
+    lipschitz: ArrayLike,
     discount: float,
     neighbors: Neighbors,
 ) -> np.ndarray:
-    """Return the matrix with the least error on the way. Its spread is held, or it would shrink L to 0."""
+    """Return the matrix with the least error on the way, for `data`, the dataset's padded sample.
+
+    The matrix's spread is held, or it would shrink L to 0.
+    """
     import optax  # slow to import, and only this option needs it
 
-    data, rows = study.padded_sample, len(study.sample.state)
+    rows = len(dataset.sample.state)
 
     def standardized(states: np.ndarray) -> np.ndarray:
         flat = np.nan_to_num(states.reshape(-1, *data.state.shape[1:]), posinf=0, neginf=0)
-        points = np.asarray(study.coordinates.state.embed(flat))[:, metrics.kept]
+        points = np.asarray(dataset.encoding.state.embed(flat))[:, metrics.kept]
         return points.reshape(*states.shape[: states.ndim - data.state.ndim + 1], -1)
 
     held_out = data.valid & (np.arange(len(data.valid)) * RUNS // rows % HELD_OUT == HELD_OUT - 1)
@@ -65,28 +72,29 @@ def refined_matrix(
             updates, state = optimizer.update(gradient / error, state)
         return error, optax.apply_updates(matrix, updates), state
 
-    matrix, visited = as_float(start.matrix), []
+    matrix = best = as_float(start.matrix)
+    least_error = math.inf
     state = optimizer.init(matrix)
     for _ in range(STEPS):
         error, moved, state = step(matrix, state)
-        visited.append((float(error), matrix))
+        if error < least_error:
+            best, least_error = matrix, float(error)
         if not error > 0:
             break
         matrix = moved
-    return np.asarray(min(visited, key=lambda pair: pair[0])[1], float)
+    return np.asarray(best, float)
 
 
 def _bellman_error(
     train: Transitions,
     test: Transitions,
     metric: Metric,
-    lipschitz: AnyArray,
+    lipschitz: ArrayLike,
     discount: float,
     neighbors: Neighbors,
 ) -> jax.Array:
-    policy = solve(
-        train, lipschitz, discount, metric=metric, neighbors=neighbors, solver=PolicyIteration()
-    ).policy
+    problem = make_problem(train, lipschitz, discount, metric, neighbors)
+    policy = solve_problem(problem, PolicyIteration(), train).policy
     ahead = jnp.where(test.terminal, 0, as_float(test.probability) * policy.value(test.next_state)).sum(
         axis=1
     )

@@ -9,32 +9,38 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 from scipy.special import softmax
 
-from npalp_jax.arrays import AnyArray
+from npalp_jax._util.arrays import Array
+from npalp_jax.data.transitions import Transitions
 from npalp_jax.lp.neighbors import Neighbors
+from npalp_jax.lp.problem import make_problem
 from npalp_jax.lp.solution import Solution
-from npalp_jax.lp.solve import solve
+from npalp_jax.lp.solve import solve_problem
 from npalp_jax.lp.solvers import PolicyIteration
-from npalp_jax.tuning.metrics import Metrics, NamedMetric
+from npalp_jax.model.dataset import Dataset
+from npalp_jax.tuning.judges import Judge
+from npalp_jax.tuning.metrics import MetricProposals, NamedMetric
 from npalp_jax.tuning.refine import refined_matrix
-from npalp_jax.tuning.simulator import Judge
-from npalp_jax.tuning.study import Study
 
 # L is 10 ** (level / 2) times the range of values over the spread of the states. The largest comes first,
 # because it assumes least: values are lower bounds only if L is large enough.
 LEVELS = range(2, -8, -1)
-NEIGHBOR_COUNTS = (4, 16, 64)
-ROUNDS = 3
-NUDGES = 18
-NEAR = 0.2  # of a nudge: a point this near one already tried is not worth a trial
+FINE_STEP = 0.5  # of a level, since half a decade is coarse near the peak
+NEIGHBOR_COUNTS = (4, 16, 64)  # each halves the noise of the one before
+ROUNDS = 3  # of learning a metric from the values that the last one gave
+PERTURBATIONS = 18  # each costs two or three trials
+NEAR = 0.2  # of a perturbation: a point this near one already tried is not worth a trial
 FINALS = (12, 8, 6, 4, 3, 2, 2)  # how many leaders are judged on each further batch
-CLEAR_GAIN = 0.05  # of the range of values
+CLEAR_GAIN = 0.05  # of the range of values: what averaging must gain over a given L's plain program
+
+# A lead within these allowances is rounding. The last keeps the margin positive when all scores are 0.
+SPREAD_ROUNDING, SCORE_ROUNDING, TINY = 1e-4, 1e-6, 1e-30
 
 
 @dataclasses.dataclass(kw_only=True, eq=False)
 class Candidate:
     metric: NamedMetric
     level: float
-    lipschitz: AnyArray
+    lipschitz: Array | float
     neighbors: Neighbors
     solution: Solution
     batches: list[np.ndarray]  # the judge's scores
@@ -52,11 +58,12 @@ class Candidate:
 class Search:
     """`lipschitz` and `neighbors` are kept if given, and searched if None."""
 
-    study: Study
+    dataset: Dataset
+    sample: Transitions  # the dataset's, as each trial solves it
     judge: Judge
     discount: float
-    metrics: Metrics
-    lipschitz: AnyArray
+    metrics: MetricProposals
+    lipschitz: Array | None
     neighbors: Neighbors | None
     refine: bool
     show: Callable[[str], None]
@@ -68,14 +75,14 @@ class Search:
         if self.metrics.learns:
             self._scan(self.metrics.principal(), LEVELS[1::2], neighbors)
             self._learn(best, ROUNDS)
-        if self.neighbors is None and self.study.noisy and self.study.pooled is None:
+        if self.neighbors is None and self.dataset.noisy:
             self._average()
-        best = self._best()  # half a decade is coarse near the peak
-        self._scan(best.metric, (best.level + 0.5, best.level - 0.5), best.neighbors)
+        best = self._best()
+        self._scan(best.metric, (best.level + FINE_STEP, best.level - FINE_STEP), best.neighbors)
         if self.metrics.learns:
-            self._nudge()
+            self._perturb()
         if self.metrics.learns and self.refine:
-            self._descend()
+            self._refine()
         return self._final()
 
     def _learn(self, source: Candidate, rounds: int) -> None:
@@ -84,55 +91,61 @@ class Search:
             first, *others = self.metrics.learned(source.solution.q)
             if number == 0 and rounds > 1:  # a very different metric may want a very different L
                 source = self._scan(first, LEVELS[1:], source.neighbors)
-            source = self._climb(first, source)
+            source = self._hill_climb(first, source)
             for metric in others:
                 self._try(metric, source.level, source.neighbors)
-        self._climb(self._best().metric, self._best())
+        self._hill_climb(self._best().metric, self._best())
 
     def _average(self) -> None:
-        plain, coordinates = self._best(), self.study.coordinates
-        discrete = coordinates.levels is not None
-        scale = None if discrete else coordinates.action.weight
+        plain, encoding = self._best(), self.dataset.encoding
+        discrete = encoding.levels is not None
+        scale = None if discrete else encoding.action_scale
         for count in NEIGHBOR_COUNTS:
             averaging = Neighbors(count=count, discrete=discrete, action_scale=scale)
-            found = self._climb(plain.metric, dataclasses.replace(plain, neighbors=averaging))
-            if count >= len(self.study.sample.state) or (
+            found = self._hill_climb(plain.metric, dataclasses.replace(plain, neighbors=averaging))
+            if count >= len(self.dataset.sample.state) or (
                 count > NEIGHBOR_COUNTS[0] and self._best() is not found
             ):
                 break
         if self.metrics.learns and self._best().neighbors.count > 1:
             self._learn(self._best(), 1)
 
-    def _nudge(self) -> None:
+    def _perturb(self) -> None:
         """Change the best metric a little: the values cannot show all that matters, such as a slow drift.
 
-        The move is a mean of both ways and of staying, weighted by score, which luck sways less than a pick.
+        Step to the softmax-weighted mean of -d, 0 and +d, which is less noisy than the argmax.
         """
         center = self._best()
 
         def moved(change: np.ndarray) -> Candidate:
-            return self._try(self.metrics.nudged(center.metric, change), center.level, center.neighbors)
+            return self._try(self.metrics.perturbed(center.metric, change), center.level, center.neighbors)
 
-        for change in itertools.islice(self.metrics.nudges(), NUDGES):
-            ways = [moved(-change), center, moved(change)]
-            top = max(ways, key=lambda way: way.score)
-            luck = min(self._margin(top, way, 1.0) for way in ways if way is not top)
-            back, _, ahead = softmax([way.score / luck for way in ways])
+        for change in itertools.islice(self.metrics.perturbations(), PERTURBATIONS):
+            options = [moved(-change), center, moved(change)]
+            top = max(options, key=lambda option: option.score)
+            temperature = min(self._margin(top, option, 1.0) for option in options if option is not top)
+            back, _, ahead = softmax([option.score / temperature for option in options])
             share = ahead - back
-            center = ways[1 + round(share)] if abs(share - round(share)) < NEAR else moved(share * change)
+            center = options[1 + round(share)] if abs(share - round(share)) < NEAR else moved(share * change)
 
-    def _descend(self) -> None:
+    def _refine(self) -> None:
         self.show("Refining the metric by gradient")
         best = self._best()
         matrix = refined_matrix(
-            self.study, self.metrics, best.metric, best.lipschitz, self.discount, best.neighbors
+            self.dataset,
+            self.sample,
+            self.metrics,
+            best.metric,
+            best.lipschitz,
+            self.discount,
+            best.neighbors,
         )
-        self._climb(self.metrics.mapping("refined", matrix), best)
+        self._hill_climb(self.metrics.mapping("refined", matrix), best)
 
     def _scan(self, metric: NamedMetric, levels: Iterable[float], neighbors: Neighbors) -> Candidate:
         return self._preferred([self._try(metric, level, neighbors) for level in levels])
 
-    def _climb(self, metric: NamedMetric, like: Candidate) -> Candidate:
+    def _hill_climb(self, metric: NamedMetric, like: Candidate) -> Candidate:
         """Start from another candidate's L, and move it half a decade at a time for as long as that helps."""
         level, visited = like.level, set()
         while level not in visited:
@@ -147,17 +160,11 @@ class Search:
         key = metric.name, level, neighbors.count
         if key not in self.tried:
             self.show(f"Trial {len(self.tried) + 1}: {metric.name} metric")
-            lipschitz = self.lipschitz
+            lipschitz: Array | float | None = self.lipschitz
             if lipschitz is None:
-                lipschitz = 10 ** (level / 2) * self._value_range / metric.spread
-            solution = solve(
-                self.study.padded_sample,
-                lipschitz,
-                self.discount,
-                metric=metric.searched,
-                neighbors=neighbors,
-                solver=PolicyIteration(),
-            ).check()
+                lipschitz = 10 ** (level / 2) * self.dataset.value_range(self.discount) / metric.spread
+            problem = make_problem(self.sample, lipschitz, self.discount, metric.searched, neighbors)
+            solution = solve_problem(problem, PolicyIteration(), self.sample).check()
             self.tried[key] = Candidate(
                 metric=metric,
                 level=level,
@@ -167,12 +174,6 @@ class Search:
                 batches=[self.judge(solution.policy, 0)],
             )
         return self.tried[key]
-
-    @property
-    def _value_range(self) -> float:
-        sample = self.study.sample
-        reward = np.r_[sample.reward.astype(float), [0] * int(sample.terminal.any())]
-        return float(np.ptp(reward) or abs(reward[0]) or 1.0) / (1 - self.discount)
 
     def _best(self) -> Candidate:
         return self._preferred(self._in_order(self.tried.values()))
@@ -185,7 +186,7 @@ class Search:
         )
 
     def _preferred(self, candidates: Sequence[Candidate], errors: float = 1.0) -> Candidate:
-        """Return the first within so many standard errors of the best, so that the search follows no luck."""
+        """Return the first within so many standard errors of the best, so that the search ignores noise."""
         top = max(candidates, key=lambda candidate: candidate.score)
         return next(each for each in candidates if top.score - each.score <= self._margin(top, each, errors))
 
@@ -193,20 +194,25 @@ class Search:
         """Return the lead that counts as none: so many standard errors, and an allowance for rounding."""
         spread = np.ptp([candidate.batches[0].mean() for candidate in self.tried.values()])
         gap = top.scores - other.scores
-        return errors * gap.std() / math.sqrt(len(gap)) + 1e-4 * spread + 1e-6 * abs(top.score) + 1e-30
+        return (
+            errors * gap.std() / math.sqrt(len(gap))
+            + SPREAD_ROUNDING * spread
+            + SCORE_ROUNDING * abs(top.score)
+            + TINY
+        )
 
     def _final(self) -> Candidate:
-        """Judge the leaders on more and more rollouts, because the best of many scores is partly luck."""
+        """Judge the leaders on more and more rollouts, because the best of many scores is biased upwards."""
         families: dict[tuple[str, int], list[Candidate]] = {}
         for (name, _, count), candidate in self.tried.items():
             families.setdefault((name, count), []).append(candidate)
         # In a noisy log, a near tie goes to averaging and a large L, which trust single rows least.
-        preferred = functools.partial(self._preferred, errors=float(self.study.noisy))
+        preferred = functools.partial(self._preferred, errors=float(self.dataset.noisy))
         leaders = self._in_order(map(preferred, families.values()))
-        if self.lipschitz is not None and not self.study.is_table:
+        if self.lipschitz is not None and not self.dataset.is_table:
             # A given L was chosen for the plain program, which averaging must beat clearly to replace.
             plain = next(iter(self.tried.values()))
-            if self._best().score - plain.score < CLEAR_GAIN * self._value_range:
+            if self._best().score - plain.score < CLEAR_GAIN * self.dataset.value_range(self.discount):
                 return plain
         for batch, count in enumerate(FINALS, 1):
             kept: list[Candidate] = []

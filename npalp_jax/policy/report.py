@@ -1,0 +1,119 @@
+"""What `fit` tried and chose. A policy keeps it, and so does its file."""
+
+import dataclasses
+from typing import Any
+
+RUNNERS_UP = 3
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Estimate:
+    """A policy's return in a model of the log, beside the log's own from the same starts and steps."""
+
+    estimated_return: float
+    logged_return: float
+    estimated_discounted_return: float
+    logged_discounted_return: float
+    gain_error: float | None  # the standard error of the estimated less the logged return; None for one start
+    steps: int
+    unknown_share: float  # of the rollouts: they left the data, and were charged the worst from there on
+
+    @property
+    def beats_log(self) -> bool:
+        """Whether the estimate is more than two standard errors above the logged return."""
+        rounding = 1e-4 * abs(self.logged_return)
+        gain = self.estimated_return - self.logged_return
+        return self.gain_error is not None and gain > 2 * self.gain_error + rounding
+
+    def times(self, reward_unit: float) -> "Estimate":
+        """Return the estimate for rewards this many times as large."""
+        amounts = {name: value for name, value in vars(self).items() if name.endswith(("return", "error"))}
+        return dataclasses.replace(
+            self, **{name: value and value * reward_unit for name, value in amounts.items()}
+        )
+
+    def __str__(self) -> str:
+        text = (
+            f"Estimated return over {self.steps:,} steps: {self.estimated_return:.4g}, against the log's "
+            f"{self.logged_return:.4g}.\nThis is an estimate from a model of the log; "
+            f"{self.unknown_share:.0%} of its rollouts left the data and were charged the worst."
+        )
+        if self.beats_log:
+            return text
+        return f"{text}\nThe log cannot show that this policy is better than the one that made it."
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Convergence:
+    """How `fit`'s last solve went. The fields are those of a `Solution`. A policy file does not keep them."""
+
+    error_bound: float
+    pdhg_iterations: int
+    handover_residual: float
+    crossover_iterations: int
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Trial:
+    """One setting that was solved and judged."""
+
+    metric: str
+    lipschitz: float | tuple[float, ...]
+    neighbors: int
+    score: float  # on the rollouts that all trials share
+    final_score: float | None = None  # on more and fresh ones, if it reached the final
+
+    def __str__(self) -> str:
+        lipschitz = self.lipschitz if isinstance(self.lipschitz, tuple) else (self.lipschitz,)
+        constants = ", ".join(f"{constant:.3g}" for constant in lipschitz)
+        score = self.score if self.final_score is None else self.final_score
+        plural = "s" if self.neighbors > 1 else ""
+        return (
+            f"{self.metric} metric, L = {constants}, {self.neighbors} neighbour{plural} (score {score:.4g})"
+        )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Report:
+    """`print` gives it in words."""
+
+    trials: tuple[Trial, ...]  # the chosen one first, and then from best to worst
+    estimate: Estimate  # of the policy that was returned
+    judge: str  # "model" or "simulator"
+    searched_rows: int
+    pooled: bool  # rows of equal state and action were merged into one with the mean of their outcomes
+    ignored_columns: tuple[int, ...]  # found unrelated to the actions and rewards, and left out of the metric
+
+    @property
+    def chosen(self) -> Trial:
+        return self.trials[0]
+
+    @property
+    def runners_up(self) -> tuple[Trial, ...]:
+        return self.trials[1 : 1 + RUNNERS_UP]
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "Report":
+        """Undo `dataclasses.asdict`, after a trip through JSON."""
+
+        def frozen(record: dict[str, Any]) -> dict[str, Any]:
+            return {
+                name: tuple(value) if isinstance(value, list) else value for name, value in record.items()
+            }
+
+        trials = tuple(Trial(**frozen(trial)) for trial in fields["trials"])
+        return cls(**{**frozen(fields), "trials": trials, "estimate": Estimate(**fields["estimate"])})
+
+    def __str__(self) -> str:
+        judge = "a model of the log" if self.judge == "model" else "the simulator"
+        lines = [
+            f"Chose the {self.chosen}.",
+            f"{len(self.trials)} settings were solved on {self.searched_rows:,} rows and judged by {judge}.",
+            *(f"  runner-up: {trial}" for trial in self.runners_up),
+        ]
+        if self.pooled:
+            lines.append("Rows of equal state and action were pooled into their mean outcome.")
+        if self.ignored_columns:
+            columns = ", ".join(map(str, self.ignored_columns))
+            lines.append(f"Left out as unrelated to actions and rewards: state columns {columns}.")
+        return "\n".join([*lines, str(self.estimate)])
