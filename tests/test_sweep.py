@@ -16,7 +16,7 @@ from npalp_jax._util import storage
 from npalp_jax.cli import main
 from npalp_jax.sweeps import chunks
 from npalp_jax.sweeps.folder import MANIFEST
-from npalp_jax.sweeps.program import Program
+from npalp_jax.sweeps.program import TracedExperiment
 from npalp_jax.sweeps.statistics import estimates
 
 GRID = {"scale": [1, 2.5], "size": [2, 3]}
@@ -196,11 +196,11 @@ def test_a_sweep_is_the_same_on_a_machine_with_other_cores(monkeypatch):
         layout = envelope.reusable_layout(points, points)
         return envelope.nearest(points, jnp.ones(9001, bool), points, 8, 2).sum(), layout.tiles.sum()
 
-    digest = Program(experiment, {}, []).fingerprint.digest
+    digest = TracedExperiment(experiment, {}, []).fingerprint.digest
     monkeypatch.setattr(os, "cpu_count", lambda: 7)
     # Another setting of JAX's keeps the traces above from being reused.
     with jax.numpy_rank_promotion("warn"):
-        assert Program(experiment, {}, []).fingerprint.digest == digest
+        assert TracedExperiment(experiment, {}, []).fingerprint.digest == digest
 
 
 def test_a_users_files_are_never_replaced(tmp_path):
@@ -213,7 +213,7 @@ def test_a_users_files_are_never_replaced(tmp_path):
 
 
 def test_chunks_fit_in_memory_however_many_seeds():
-    program = Program(lambda key: plain(key) + jnp.arange(25_000.0), {}, [])
+    program = TracedExperiment(lambda key: plain(key) + jnp.arange(25_000.0), {}, [])
     fitted = functools.partial(chunks.fitted, program, jax.sharding.Mesh(jax.devices(), ("runs",)))
     assert fitted(10**4, None, None)[0].size == fitted(10**7, None, None)[0].size
     chunk, threads = fitted(10**4, None, 10**6)

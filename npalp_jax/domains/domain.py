@@ -52,6 +52,24 @@ class Domain(abc.ABC):
         return Metric.pca(data.state, components=1, valid=data.valid)
 
 
+class TimeLimited(Domain):
+    """A domain of whose episodes only the time limit is known."""
+
+    steps: int
+
+    @property
+    def training_steps(self) -> int:  # type: ignore[override]
+        return self.steps
+
+    @property
+    def evaluation_steps(self) -> int:  # type: ignore[override]
+        return self.steps
+
+    @property
+    def random_episode_length(self) -> tuple[float, float]:  # type: ignore[override]
+        return self.steps, 0.0  # unknown, so a collection gets room for whole episodes
+
+
 def components(vector: ArrayInput, size: int, name: str) -> list[jax.Array]:
     """Split one state or action into its numbers."""
     vector = as_float(as_array(vector, name))

@@ -10,31 +10,19 @@ import jax.numpy as jnp
 from npalp_jax._util.checks import positive_count
 from npalp_jax._util.pytrees import pytree, static
 from npalp_jax.data.transitions import Transitions
-from npalp_jax.domains.domain import Domain
+from npalp_jax.domains.domain import TimeLimited
 from npalp_jax.errors import InputError
 from npalp_jax.metric import Metric
 
 
 @pytree
-class GymnaxDomain(Domain):
+class GymnaxDomain(TimeLimited):
     """Made by `from_gymnax`. A state is the pair of an observation and the environment's own state."""
 
     params: Any  # traced, so that they can be swept
     env: Any = static()
     steps: int = static()
     discount: float = static(0.99)  # type: ignore[misc]
-
-    @property
-    def training_steps(self) -> int:  # type: ignore[override]
-        return self.steps
-
-    @property
-    def evaluation_steps(self) -> int:  # type: ignore[override]
-        return self.steps
-
-    @property
-    def random_episode_length(self) -> tuple[float, float]:  # type: ignore[override]
-        return self.steps, 0.0  # unknown, so a collection gets room for whole episodes
 
     def start(self, key: jax.Array) -> Any:
         with _usual_promotion():

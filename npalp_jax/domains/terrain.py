@@ -18,7 +18,7 @@ class Terrain(LinearlyParameterized):
     """State a position in [-1, 1]^2, action a heading in [-1, 1]^2. A step moves by speed times the action.
 
     `speed` and `payoff` are tables over a grid of nodes, x first, interpolated in between. The features are
-    each node's interpolation weight times (1, action), so one place tells nothing about a distant one.
+    each node's interpolation weight times (1, action), so one position tells nothing about a distant one.
     """
 
     speed: Array | Sequence[Any] = ((0.3, 0.25, 0.3), (0.15, 0.05, 0.25), (0.1, 0.15, 0.3))
@@ -49,7 +49,7 @@ class Terrain(LinearlyParameterized):
 
     def _weights(self, state: jax.Array) -> jax.Array:
         x, y = (
-            jnp.maximum(1 - abs(place - nodes) / (nodes[1] - nodes[0]), 0)
-            for place, nodes in zip(jnp.clip(state, -1, 1), self._nodes(), strict=True)
+            jnp.maximum(1 - abs(position - nodes) / (nodes[1] - nodes[0]), 0)
+            for position, nodes in zip(jnp.clip(state, -1, 1), self._nodes(), strict=True)
         )
         return jnp.outer(x, y)

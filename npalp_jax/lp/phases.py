@@ -153,12 +153,12 @@ def _from_cold_or_pdhg(program: Program, solver: PDHG, state: State) -> State:
     )
     first_value, first_progress = pdhg.start(program, state.pricing)
     cold, in_pdhg = state.phase == Phase.COLD, state.phase == Phase.PDHG
-    ending = jnp.where(
+    after_pdhg = jnp.where(
         in_pdhg & (converged | gives_up), Phase.CROSSOVER if solver.crossover else Phase.DONE, state.phase
     )
     return dataclasses.replace(
         state,
-        phase=jnp.where(cold, Phase.PDHG, ending),
+        phase=jnp.where(cold, Phase.PDHG, after_pdhg),
         value=jnp.where(cold, first_value, state.value),
         progress=jax.tree.map(functools.partial(jnp.where, cold), first_progress, progress),
         converged=converged,
@@ -169,10 +169,8 @@ def _from_cold_or_pdhg(program: Program, solver: PDHG, state: State) -> State:
 
 def _into_or_from_crossover(program: Program, solver: Solver, state: State, last_phase: jax.Array) -> State:
     """On entering CROSSOVER take the best candidates, and in it the new ones that gain. If none does, end."""
-    in_crossover, entering = (
-        last_phase == Phase.CROSSOVER,
-        (last_phase != Phase.CROSSOVER) & (state.phase == Phase.CROSSOVER),
-    )
+    in_crossover = last_phase == Phase.CROSSOVER
+    entering = (last_phase != Phase.CROSSOVER) & (state.phase == Phase.CROSSOVER)
     floor = jnp.where(in_crossover, state.value, -jnp.inf)
     raised, better_slot, gains = crossover.improve(
         program, state.candidates, state.pricing.q, floor, state.slot

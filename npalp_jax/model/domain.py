@@ -12,7 +12,7 @@ from npalp_jax._util.arrays import Array, ArrayInput, as_float, is_traced
 from npalp_jax._util.pytrees import pytree, static
 from npalp_jax.data.repeats import distinct_rows
 from npalp_jax.data.transitions import Notes, Transitions, checked
-from npalp_jax.domains.domain import Domain, components
+from npalp_jax.domains.domain import TimeLimited, components
 from npalp_jax.errors import InputError
 from npalp_jax.lp.problem import checked_discount
 from npalp_jax.metric import Metric
@@ -45,7 +45,7 @@ class ModelState:
 
 
 @pytree
-class LearnedModel(Domain):
+class LearnedModel(TimeLimited):
     """A simulator of a log, made by `learn`. Observations, actions and rewards are in the log's units.
 
     Episodes begin at logged starts, and last as long as the log's own. A step that leaves the data ends the
@@ -86,18 +86,6 @@ class LearnedModel(Domain):
             notes=log.notes,
             steps=steps,
         )
-
-    @property
-    def training_steps(self) -> int:  # type: ignore[override]
-        return self.steps
-
-    @property
-    def evaluation_steps(self) -> int:  # type: ignore[override]
-        return self.steps
-
-    @property
-    def random_episode_length(self) -> tuple[float, float]:  # type: ignore[override]
-        return self.steps, 0.0  # unknown, so a collection gets room for whole episodes
 
     def start(self, key: jax.Array) -> Any:
         start_key, noise_key = jax.random.split(key)

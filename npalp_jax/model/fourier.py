@@ -24,7 +24,7 @@ TINY = 1e-30  # keeps the logarithm of a constant output's error finite
 GRADIENT_ROWS, GRADIENT_OUTPUTS = 2000, 8  # bound the cost of the gradients' outer product
 
 # A fit that leaves a systematic error is tried again with more features.
-GROWTH = 4
+GROWTH = 4  # one large step, since each size is a fit and a compilation of its own
 GROWN_BANDWIDTH = 1.3  # more features can resolve finer detail
 ROWS_PER_FEATURE = 4  # with fewer, the features would fit noise
 SMALL_ERROR = 1e-3  # of the mean square: not worth the slower rollouts

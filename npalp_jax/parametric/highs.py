@@ -139,8 +139,8 @@ class _Model:
         )
         self._refused |= added == highspy.HighsStatus.kError
 
-    def drop(self, places: np.ndarray) -> None:
-        self._highs.deleteRows(len(places), (places + self._split).astype(np.int32))
+    def drop(self, indices: np.ndarray) -> None:
+        self._highs.deleteRows(len(indices), (indices + self._split).astype(np.int32))
 
     def solve(self) -> tuple[Status, np.ndarray]:
         if self._refused:

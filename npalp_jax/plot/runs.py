@@ -60,7 +60,8 @@ def _draw_line(axes: Axes, name: str, points: list[tuple[Any, Any]], statistic: 
     if failed:
         name = f"{name} ({failed:,} of {failed + succeeded:,} runs failed)".strip()
     numeric = all(
-        isinstance(place, int | float | np.number) and not isinstance(place, bool) for place, _ in points
+        isinstance(setting, int | float | np.number) and not isinstance(setting, bool)
+        for setting, _ in points
     )
     points = sorted(points, key=lambda point: point[0]) if numeric else points
     center, low, high = (
@@ -70,14 +71,14 @@ def _draw_line(axes: Axes, name: str, points: list[tuple[Any, Any]], statistic: 
         (line,) = axes.plot(center)
         axes.fill_between(np.arange(len(center)), low, high, color=line.get_color(), alpha=0.25, linewidth=0)
     else:
-        places: Any = [place if numeric else str(place) for place, _ in points]
-        (line,) = axes.plot(places, center, "o-" if numeric else "o", markersize=4)
+        positions: Any = [setting if numeric else str(setting) for setting, _ in points]
+        (line,) = axes.plot(positions, center, "o-" if numeric else "o", markersize=4)
         axes.errorbar(
-            places, center, [center - low, high - center], fmt="none", color=line.get_color(), capsize=3
+            positions, center, [center - low, high - center], fmt="none", color=line.get_color(), capsize=3
         )
         if not numeric:
             for tick in axes.get_xticklabels():
                 tick.set_parse_math(False)
-        elif places[0] > 0 and places[-1] > 30 * places[0]:
+        elif positions[0] > 0 and positions[-1] > 30 * positions[0]:
             axes.set_xscale("log")
     line.set_label(f" {name}" if name.startswith("_") else name)  # or the legend would hide it

@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 
 from npalp_jax.errors import InputError
 from npalp_jax.sweeps import processes
-from npalp_jax.sweeps.program import Chunk, Program
+from npalp_jax.sweeps.program import Chunk, TracedExperiment
 
 # The most runs on one device at once. A CPU gains nothing from more, and would save less often.
 CPU_LANES, ACCELERATOR_LANES = 64, 4096
@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 
 
 def fitted(
-    program: Program, mesh: Mesh, runs: int, most: int | None, memory: int | None
+    program: TracedExperiment, mesh: Mesh, runs: int, most: int | None, memory: int | None
 ) -> tuple[Chunk, int]:
     """Return the largest even chunk that fits, and how many of them to run at once.
 

@@ -22,7 +22,7 @@ from npalp_jax.errors import InputError
 from npalp_jax.sweeps import chunks, processes
 from npalp_jax.sweeps.folder import Folder
 from npalp_jax.sweeps.plan import Plan, planned
-from npalp_jax.sweeps.program import BY_RUN, Chunk, Outputs, Program
+from npalp_jax.sweeps.program import BY_RUN, Chunk, Outputs, TracedExperiment
 from npalp_jax.sweeps.runs import Runs, count_failures, tabulated
 
 
@@ -30,15 +30,15 @@ from npalp_jax.sweeps.runs import Runs, count_failures, tabulated
 class _Batch:
     """The runs that share one program."""
 
-    program: Program
+    program: TracedExperiment
     rows: np.ndarray  # in the plan
     outputs: Outputs
     done: np.ndarray
 
-    def record(self, places: np.ndarray, outputs: Outputs) -> None:
-        self.done[places] = True
+    def record(self, indices: np.ndarray, outputs: Outputs) -> None:
+        self.done[indices] = True
         for name, column in outputs.items():
-            self.outputs[name][places] = column
+            self.outputs[name][indices] = column
 
 
 def sweep(
@@ -67,9 +67,9 @@ def sweep(
     mesh = _mesh(devices)
     with activity("Tracing the experiment", progress and processes.is_first()) as show:
         batches = []
-        for places, rows in plan.programs():
-            fixed = {name: values[name][place] for name, place in places.items()}
-            program = Program(experiment, fixed, plan.traced)
+        for indices, rows in plan.programs():
+            fixed = {name: values[name][index] for name, index in indices.items()}
+            program = TracedExperiment(experiment, fixed, plan.traced)
             batches.append(_Batch(program, rows, program.empty(len(rows)), np.zeros(len(rows), bool)))
         header = _header(plan, values, batches)
         processes.require_same(
@@ -104,9 +104,9 @@ def load(folder: str | os.PathLike[str], *, partial: bool = False) -> Runs:
     """Read a sweep's folder without its experiment. An unfinished sweep needs `partial=True`."""
     held = Folder.existing(folder)
     pieces = [
-        (rows[places], outputs)
+        (rows[indices], outputs)
         for number, (_, rows) in enumerate(held.plan.programs())
-        for places, outputs in held.saved(number, len(rows))
+        for indices, outputs in held.saved(number, len(rows))
     ]
     if not pieces:
         raise InputError(f"{folder} holds no finished run")
@@ -155,8 +155,8 @@ def _resume(folder: Folder, batches: list[_Batch]) -> None:
     def read() -> None:
         folder.claim()
         for number, batch in enumerate(batches):
-            for places, outputs in folder.saved(number, len(batch.rows), batch.outputs):
-                batch.record(places, outputs)
+            for indices, outputs in folder.saved(number, len(batch.rows), batch.outputs):
+                batch.record(indices, outputs)
 
     processes.on_first(read)
     for batch in batches:
@@ -168,14 +168,14 @@ def _resume(folder: Folder, batches: list[_Batch]) -> None:
 def _remaining(
     plan: Plan, values: dict[str, list[Any]], batch: _Batch, chunk: Chunk, threads: int
 ) -> Iterator[tuple[np.ndarray, Outputs]]:
-    """Do the runs that are left. Yield each chunk's places in the batch, and its outputs."""
+    """Do the runs that are left. Yield each chunk's indices in the batch, and its outputs."""
     left = np.flatnonzero(~batch.done)
     cuts = np.split(left, range(chunk.size, len(left), chunk.size))
     inputs = {"seed": plan.seeds} | {name: np.array(values[name], np.float64) for name in plan.traced}
 
     def call(cut: np.ndarray) -> Callable[[], list[jax.Array]]:
-        places = plan.places(batch.rows[cut])
-        return chunk.prepared([column[places[name]] for name, column in inputs.items()])
+        indices = plan.indices(batch.rows[cut])
+        return chunk.prepared([column[indices[name]] for name, column in inputs.items()])
 
     for cut, arrays in zip(cuts, chunks.in_order(map(call, cuts), threads), strict=True):
         columns = [processes.gathered(array)[: len(cut)] for array in arrays]

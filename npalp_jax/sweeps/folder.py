@@ -66,12 +66,14 @@ class Folder:
                     + ": choose another folder"
                 )
 
-    def save(self, program: int, places: np.ndarray, outputs: Outputs) -> None:
-        """Keep the outputs of the runs at these places among a program's rows."""
-        name = f"chunk-{self.identity}-{program}-{places[0]}-{places[-1]}.npz"
+    def save(self, program: int, indices: np.ndarray, outputs: Outputs) -> None:
+        """Keep the outputs of the runs at these indices among a program's rows."""
+        name = f"chunk-{self.identity}-{program}-{indices[0]}-{indices[-1]}.npz"
         columns = {f"output_{number}": column for number, column in enumerate(outputs.values())}
         header = {"outputs": list(outputs)}
-        storage.write_archive(self.path / name, "sweep chunk", VERSION, header, {"places": places, **columns})
+        storage.write_archive(
+            self.path / name, "sweep chunk", VERSION, header, {"places": indices, **columns}
+        )
 
     def saved(
         self, program: int, runs: int, like: Outputs | None = None
@@ -93,18 +95,18 @@ def _read_chunk(path: Path, runs: int, like: Outputs | None) -> tuple[np.ndarray
         return InputError(f"{path} is damaged: {cause}")
 
     try:
-        places = arrays["places"]
+        indices = arrays["places"]
         outputs = {name: arrays[f"output_{number}"] for number, name in enumerate(header["outputs"])}
     except (KeyError, TypeError) as error:
         raise damaged(f"a part is missing ({error})") from error
-    is_list = places.ndim == 1 and places.dtype.kind in "iu" and len(places)
-    if not (is_list and 0 <= places[0] <= places[-1] < runs and (places[1:] > places[:-1]).all()):
-        raise damaged(f"its places are not among the program's {runs:,} runs, in order")
+    is_list = indices.ndim == 1 and indices.dtype.kind in "iu" and len(indices)
+    if not (is_list and 0 <= indices[0] <= indices[-1] < runs and (indices[1:] > indices[:-1]).all()):
+        raise damaged(f"its indices are not among the program's {runs:,} runs, in order")
     if like is not None and outputs.keys() != like.keys():
         raise damaged(f"it holds the outputs {list(outputs)}, not {list(like)}")
     for name, column in outputs.items():
         model = column if like is None else like[name]
-        shape = (len(places), *model.shape[1:])
+        shape = (len(indices), *model.shape[1:])
         if (column.shape, column.dtype) != (shape, model.dtype):
             raise damaged(f"{name!r} is {column.dtype}{list(column.shape)}, not {model.dtype}{list(shape)}")
-    return places, outputs
+    return indices, outputs

@@ -32,16 +32,16 @@ class Plan:
     def shape(self) -> tuple[int, ...]:
         return (*map(len, self.labels.values()), len(self.seeds))
 
-    def places(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+    def indices(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         """Return, for each setting and for "seed", which of its values each row takes."""
         return dict(zip((*self.labels, "seed"), np.unravel_index(rows, self.shape), strict=True))
 
     def programs(self) -> Iterator[tuple[dict[str, int], np.ndarray]]:
-        """Yield, for each compiled program, the places of its fixed settings, and its rows."""
+        """Yield, for each compiled program, the indices of its fixed settings, and its rows."""
         rows = np.arange(math.prod(self.shape)).reshape(self.shape)
         fixed = [name for name in self.labels if name not in self.traced]
-        for places in itertools.product(*(range(len(self.labels[name])) for name in fixed)):
-            chosen = dict(zip(fixed, places, strict=True))
+        for indices in itertools.product(*(range(len(self.labels[name])) for name in fixed)):
+            chosen = dict(zip(fixed, indices, strict=True))
             yield chosen, rows[tuple(chosen.get(name, slice(None)) for name in self.labels)].reshape(-1)
 
 

@@ -23,7 +23,7 @@ KEPT_COMPILATIONS = 32
 _compilations: collections.OrderedDict[Any, Any] = collections.OrderedDict()
 
 
-class Program:
+class TracedExperiment:
     """A function from a seed and the traced settings to named outputs."""
 
     def __init__(self, experiment: Callable[..., Any], fixed: Mapping[str, Any], traced: Sequence[str]):

@@ -90,11 +90,11 @@ def tabulated(plan: Plan, results: Iterable[tuple[np.ndarray, Outputs]]) -> Runs
         pieces.append(pd.DataFrame(columns | {"failed": _failed(outputs)}, index=rows))
     table = pd.concat(pieces).sort_index()
     table = table[~table.index.duplicated()]
-    places = plan.places(table.index.to_numpy())
-    leading = {"seed": plan.seeds[places["seed"]]}
+    indices = plan.indices(table.index.to_numpy())
+    leading = {"seed": plan.seeds[indices["seed"]]}
     for name, labels in plan.labels.items():
         # As objects, or pandas would turn None into NaN and the whole numbers beside it into floats.
-        leading[name] = pd.Series(labels, dtype=object if None in labels else None).array[places[name]]
+        leading[name] = pd.Series(labels, dtype=object if None in labels else None).array[indices[name]]
     failed = table.pop("failed")
     table = pd.concat([pd.DataFrame(leading, index=table.index), table, failed], axis=1)
     return Runs(table.reset_index(drop=True), tuple(plan.labels))

@@ -62,7 +62,7 @@ def fit(
         metric = checked_metric(metric, log.state, log.valid, log.notes.angles)
     averaging = None if neighbors is None else _with_standard_actions(neighbors, log)
 
-    with activity("Studying the log", progress) as show:
+    with activity("Preparing the log", progress) as show:
         choice = None
         if lipschitz is None or averaging is None:
             # This imports SciPy, which a fit with all its settings does not need.
