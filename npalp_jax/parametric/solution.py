@@ -1,6 +1,5 @@
 """A linear value function, and the policy that looks one step ahead with it."""
 
-import functools
 import math
 from collections.abc import Callable
 
@@ -8,15 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from npalp_jax._util.arrays import Array, ArrayInput, as_array, as_float, is_traced, trailing
+from npalp_jax._util.arrays import Array, ArrayInput, as_array, as_float, is_traced
 from npalp_jax._util.checks import positive_count
 from npalp_jax._util.pytrees import pytree, static
-from npalp_jax.data.transitions import Transitions
 from npalp_jax.domains.domain import Domain
 from npalp_jax.errors import ConvergenceError, InputError
 from npalp_jax.metric import Metric
 from npalp_jax.parametric.highs import Status
-from npalp_jax.policy.lookahead import action_if_usable, backed_up
+from npalp_jax.policy.lookahead import action_if_usable
 
 Features = Callable[[jax.Array], jax.Array]  # from one state to its features
 _CAUSES = {
@@ -95,17 +93,11 @@ def _values(solution: LinearSolution, states: jax.Array) -> jax.Array:
 def _best_action(
     solution: LinearSolution, domain: Domain, actions: jax.Array, keys: jax.Array, state: jax.Array
 ) -> jax.Array:
-    step = jax.vmap(jax.vmap(domain.step, (0, None, None)), (None, None, 0))
-    successor, reward, terminal = step(keys, state, actions)
-    # A terminal successor may hold anything, even a NaN.
-    stand_in = as_float(state).reshape(1, 1, *successor.shape[2:])
-    outcomes = Transitions(
-        state=state,
-        action=actions,
-        reward=reward.mean(axis=1),
-        next_state=jnp.where(trailing(terminal, successor.ndim), stand_in, successor),
-        terminal=terminal,
-        probability=1 / len(keys),
-    )
-    q = backed_up(outcomes, functools.partial(_values, solution), solution.discount)
-    return action_if_usable(actions, q.argmax(), solution.converged & ~jnp.isnan(q).any())
+    # `backed_up` averages in another order, which a stored sweep would take for another experiment.
+    def sampled_backup(key: jax.Array) -> jax.Array:
+        successor, reward, terminal = jax.vmap(domain.step, (None, None, 0))(key, state, actions)
+        return reward + jnp.where(terminal, 0, solution.discount * _values(solution, successor))
+
+    q = jax.vmap(sampled_backup)(keys).mean(axis=0)
+    usable = solution.converged & ~jnp.isnan(q).any()
+    return action_if_usable(actions, q.argmax(), usable)
