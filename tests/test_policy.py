@@ -116,4 +116,4 @@ def test_one_state_gets_the_action_that_it_gets_in_a_batch(fitted, metric):
     policy = dataclasses.replace(fitted[1], metric=metric, cones=cones, action=np.arange(ROWS))
     states = grid[ROWS:]
     np.testing.assert_array_equal([policy.act(state) for state in states], policy.act(states), strict=True)
-    assert 100 < sum(policy._shortcut.winner(state) is not None for state in states) < 200
+    assert 100 < sum(policy._numpy_search.winner(state) is not None for state in states) < 200
