@@ -7,11 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from npalp_jax.arrays import AnyArray, as_array, as_float, is_traced, positive_count, pytree, static
+from npalp_jax._util.arrays import Array, ArrayInput, as_array, as_float, is_traced
+from npalp_jax._util.checks import positive_count
+from npalp_jax._util.pytrees import pytree, static
 from npalp_jax.domains.domain import Domain
 from npalp_jax.errors import ConvergenceError, InputError
 from npalp_jax.metric import Metric
 from npalp_jax.parametric.highs import Status
+from npalp_jax.policy.lookahead import action_if_usable
 
 Features = Callable[[jax.Array], jax.Array]  # from one state to its features
 _CAUSES = {
@@ -32,7 +35,7 @@ class LinearSolution:
     offset: jax.Array  # the constant feature's weight
     status: jax.Array
     features: Features
-    discount: jax.Array
+    discount: Array
     state_shape: tuple[int, ...] = static()
 
     @property
@@ -48,13 +51,13 @@ class LinearSolution:
                 raise ConvergenceError(_CAUSES[Status(code)])
         return self
 
-    def value(self, states: AnyArray) -> jax.Array:
+    def value(self, states: ArrayInput) -> jax.Array:
         """Return the value of one state, or of states with any leading batch axes."""
         self._require_usable()
         rows, batch = Metric().as_rows(states, self.state_shape)
         return _values(self, rows).reshape(batch)
 
-    def lookahead(self, domain: Domain, actions: AnyArray, outcomes: int = 1) -> jax.tree_util.Partial:
+    def lookahead(self, domain: Domain, actions: ArrayInput, outcomes: int = 1) -> jax.tree_util.Partial:
         """Return the function from one state to the best of `actions` [a, ...] by one step of the model.
 
         In a noisy domain, each action is judged by its mean over the same `outcomes` draws.
@@ -74,9 +77,9 @@ class LinearSolution:
             self.check()
 
 
-def features_of(features: Features, states: jax.Array) -> jax.Array:
+def features_of(features: Features, states: Array) -> jax.Array:
     """Return [n, f] for states [n, ...]."""
-    table = jax.vmap(lambda state: jnp.asarray(features(state)))(states)
+    table = jax.vmap(lambda state: jnp.asarray(features(state)))(jnp.asarray(states))
     return as_float(table).reshape(len(states), math.prod(table.shape[1:]))
 
 
@@ -90,10 +93,11 @@ def _values(solution: LinearSolution, states: jax.Array) -> jax.Array:
 def _best_action(
     solution: LinearSolution, domain: Domain, actions: jax.Array, keys: jax.Array, state: jax.Array
 ) -> jax.Array:
-    def worth(key: jax.Array) -> jax.Array:
+    # `backed_up` averages in another order, which a stored sweep would take for another experiment.
+    def sampled_backup(key: jax.Array) -> jax.Array:
         successor, reward, terminal = jax.vmap(domain.step, (None, None, 0))(key, state, actions)
         return reward + jnp.where(terminal, 0, solution.discount * _values(solution, successor))
 
-    q = jax.vmap(worth)(keys).mean(axis=0)
+    q = jax.vmap(sampled_backup)(keys).mean(axis=0)
     usable = solution.converged & ~jnp.isnan(q).any()
-    return jnp.take(actions, jnp.where(usable, q.argmax(), len(actions)), axis=0, mode="fill")
+    return action_if_usable(actions, q.argmax(), usable)

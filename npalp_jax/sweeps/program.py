@@ -13,7 +13,7 @@ import numpy as np
 from jax.extend.core import jaxpr_as_fun
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from npalp_jax.arrays import working_dtype
+from npalp_jax._util.arrays import working_dtype
 from npalp_jax.errors import InputError
 from npalp_jax.sweeps.fingerprint import Fingerprint
 
@@ -23,7 +23,7 @@ KEPT_COMPILATIONS = 32
 _compilations: collections.OrderedDict[Any, Any] = collections.OrderedDict()
 
 
-class Program:
+class TracedExperiment:
     """A function from a seed and the traced settings to named outputs."""
 
     def __init__(self, experiment: Callable[..., Any], fixed: Mapping[str, Any], traced: Sequence[str]):
