@@ -79,8 +79,6 @@ def fit(
         found = reading_of(log, **reading)
         keep_compiled_code()
     data, assumptions = found.data, found.table.assumptions
-    if not as_json:  # now, so that a wrong reading need not be waited for
-        print_report(assumed_and_dropped(assumptions, found.dropped), as_json)
     metrics = {
         MetricName.STANDARDIZED: lambda: npalp.Metric.standardized(data.state, angles=data.notes.angles),
         MetricName.EUCLIDEAN: npalp.Metric.euclidean,
@@ -110,6 +108,7 @@ def fit(
         "action": list(data.notes.action_names),
         "transitions": len(data.reward),
         "terminals": int(data.terminal.sum()),
+        **({} if as_json else assumed_and_dropped(assumptions, found.dropped)),
         "basic_samples": len(policy.row),
         "error_bound": solved.error_bound,
         "pdhg_iterations": solved.pdhg_iterations,

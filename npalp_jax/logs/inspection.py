@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pandas as pd
 
+from npalp_jax.data.repeats import conflicting_rows
 from npalp_jax.data.transitions import Transitions
 from npalp_jax.logs import continuity
 from npalp_jax.logs.pairing import Reading
@@ -58,7 +59,7 @@ def inspection_of(reading: Reading) -> Inspection:
     names = [*notes.state_names, *notes.action_names, "the reward"]
     columns = [*state.T, *action.T, data.reward]
     jumped, changes = _jumps(data, state, next_state)
-    conflicts = _conflicts(data, state, action, next_state)
+    conflicts = conflicting_rows(data)
     return Inspection(
         format=table.kind,
         rows=len(table),
@@ -105,17 +106,3 @@ def _jumps(
     leaps = abs(change) > least
     rows = np.flatnonzero(leaps.any(axis=1))
     return rows, [(column := int(leaps[row].argmax()), change[row, column]) for row in rows[:EXAMPLES]]
-
-
-def _conflicts(
-    data: Transitions, state: np.ndarray, action: np.ndarray, next_state: np.ndarray
-) -> np.ndarray:
-    """Return the first row of each state-action pair that has more than one outcome."""
-
-    def hashed(*columns: np.ndarray) -> np.ndarray:
-        frame = pd.DataFrame(np.column_stack(columns).astype(float) + 0.0)  # so that -0.0 is 0.0
-        return pd.util.hash_pandas_object(frame, index=False).to_numpy()
-
-    outcome = hashed(data.reward, data.terminal, np.where(data.terminal[:, None], 0, next_state))
-    pairs = pd.DataFrame({"pair": hashed(state, action), "outcome": outcome}).drop_duplicates()["pair"]
-    return pairs[pairs.duplicated(keep=False)].drop_duplicates().index.to_numpy()

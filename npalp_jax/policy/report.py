@@ -3,44 +3,9 @@
 import dataclasses
 from typing import Any
 
+from npalp_jax.policy.estimate import Estimate
+
 RUNNERS_UP = 3
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Estimate:
-    """A policy's return in a model of the log, beside the log's own from the same starts and steps."""
-
-    estimated_return: float
-    logged_return: float
-    estimated_discounted_return: float
-    logged_discounted_return: float
-    gain_error: float | None  # the standard error of the estimated less the logged return; None for one start
-    steps: int
-    unknown_share: float  # of the rollouts: they left the data, and were charged the worst from there on
-
-    @property
-    def beats_log(self) -> bool:
-        """Whether the estimate is more than two standard errors above the logged return."""
-        rounding = 1e-4 * abs(self.logged_return)
-        gain = self.estimated_return - self.logged_return
-        return self.gain_error is not None and gain > 2 * self.gain_error + rounding
-
-    def times(self, reward_unit: float) -> "Estimate":
-        """Return the estimate for rewards this many times as large."""
-        amounts = {name: value for name, value in vars(self).items() if name.endswith(("return", "error"))}
-        return dataclasses.replace(
-            self, **{name: value and value * reward_unit for name, value in amounts.items()}
-        )
-
-    def __str__(self) -> str:
-        text = (
-            f"Estimated return over {self.steps:,} steps: {self.estimated_return:.4g}, against the log's "
-            f"{self.logged_return:.4g}.\nThis is an estimate from a model of the log; "
-            f"{self.unknown_share:.0%} of its rollouts left the data and were charged the worst."
-        )
-        if self.beats_log:
-            return text
-        return f"{text}\nThe log cannot show that this policy is better than the one that made it."
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -102,7 +67,7 @@ class Report:
             }
 
         trials = tuple(Trial(**frozen(trial)) for trial in fields["trials"])
-        return cls(**{**frozen(fields), "trials": trials, "estimate": Estimate(**fields["estimate"])})
+        return cls(**{**frozen(fields), "trials": trials, "estimate": Estimate.from_dict(fields["estimate"])})
 
     def __str__(self) -> str:
         judge = "a model of the log" if self.judge == "model" else "the simulator"
