@@ -27,15 +27,15 @@ class Trial:
     neighbors: int
     score: float  # on the rollouts that all trials share
     final_score: float | None = None  # on more and fresh ones, if it reached the final
+    reason: str | None = None  # why it lost, if its score is higher than the chosen trial's
 
     def __str__(self) -> str:
         lipschitz = self.lipschitz if isinstance(self.lipschitz, tuple) else (self.lipschitz,)
         constants = ", ".join(f"{constant:.3g}" for constant in lipschitz)
         score = self.score if self.final_score is None else self.final_score
         plural = "s" if self.neighbors > 1 else ""
-        return (
-            f"{self.metric} metric, L = {constants}, {self.neighbors} neighbour{plural} (score {score:.4g})"
-        )
+        settings = f"{self.metric} metric, L = {constants}, {self.neighbors} neighbour{plural}"
+        return f"{settings} (score {score:.4g}{f', but {self.reason}' if self.reason else ''})"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
