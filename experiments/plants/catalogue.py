@@ -77,8 +77,8 @@ class Blender(Plant):
 class Neutraliser(Plant):
     """A titration curve behind a lag: the gain is ten times as high at pH 7 as at either end."""
 
-    start, rest, limits, sign, delay, hold = [0], [50], (0.0, 100.0), [1], 1, 70
-    targets, scale, noise, sluggish = (4.5, 9.5), [0.5], [0.02], (0.012, 0.003)
+    start, rest, limits, sign, delay, hold = [0], [50], (0.0, 100.0), [1], 1, 100
+    targets, scale, noise, sluggish = (4, 10), [0.5], [0.02], (0.012, 0.003)
 
     def measure(self, x):
         return 7 + np.arcsinh(x / 3)

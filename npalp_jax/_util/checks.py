@@ -49,3 +49,12 @@ def checked_number(value: ArrayInput, name: str, rule: Rule, size: int | None = 
     if not is_traced(value) and not rule[1](np.asarray(value)).all():
         raise InputError(f"{name} must be {rule[0]}, not {value}")
     return namespace(value).broadcast_to(value, shape)
+
+
+def batch_shape(array: Array, shape: tuple[int, ...], name: str) -> tuple[int, ...]:
+    """Return the axes that lead an array of things of one `shape`. A scalar may stand for a vector of one."""
+    own = (1,) if shape == (1,) and array.ndim == 0 else array.shape
+    batch = own[: max(0, len(own) - len(shape))]
+    if own != batch + shape:
+        raise InputError(f"{name}s have shape {own}, but one {name} has shape {shape}")
+    return batch

@@ -34,7 +34,7 @@ def act(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print the action for each state, with its value and the logged row behind it."""
+    """Print the action for each state. For a policy with history, a table's rows are steps in order."""
     keep_compiled_code()
     loaded = npalp.load(policy)
     if len(states) == 1 and _names_a_file(states[0]):
@@ -42,15 +42,23 @@ def act(
             raise InputError("-o writes CSV, and --json prints: choose one")
         if output:
             require_output(output, policy, Path(states[0]))
-        report = _report(loaded, npalp.read_states(states[0], loaded, **reading))
+        from npalp_jax.logs import read_actions
+
+        rows = npalp.read_states(states[0], loaded, **reading)
+        report = _report(loaded, rows, read_actions(states[0], loaded, **reading) if loaded.history else None)
         if as_json:
             print_report({name: column.tolist() for name, column in report.items()}, as_json)
         else:
             _write_table(report, loaded.notes.action_names, output)
     elif output or reading:
         raise InputError("-o and the reading options go with a table of states")
+    elif loaded.history:
+        raise InputError(
+            f"this policy uses the last {loaded.history} steps: give a table of them, oldest first, "
+            "or fit with --history 0"
+        )
     else:
-        report = _report(loaded, _one_state(loaded, states)[None])
+        report = _report(loaded, _one_state(loaded, states)[None], None)
         print_report({name: column[:1].tolist()[0] for name, column in report.items()}, as_json)
 
 
@@ -84,13 +92,28 @@ def _one_state(policy: "npalp.Policy", words: list[str]) -> Any:
     return np.reshape(numbers, policy.state_shape)
 
 
-def _report(policy: "npalp.Policy", states: Any) -> dict[str, Any]:
-    """Return the explanation's fields, and the actions' labels, as arrays with a row per state."""
+def _in_turn(policy: "npalp.Policy", states: Any, applied: Any) -> Any:
+    """Return the action at each row, after the inputs that were really `applied` where the table has them."""
     import numpy as np
 
-    report = {name: np.asarray(field) for name, field in vars(policy.explain(states)).items()}
-    if (report["row"] < 0).any():
-        raise InputError("a state is too far from the data for its distance to be finite")
+    control, actions = policy.controller(), []
+    for row, state in enumerate(states):
+        last = None if applied is None else applied[max(row - 1, 0)].reshape(policy.action.shape[1:])
+        actions.append(control(state, applied=last if last is not None and np.isfinite(last).all() else None))
+    return np.array(actions)
+
+
+def _report(policy: "npalp.Policy", states: Any, applied: Any) -> dict[str, Any]:
+    """Return the explanation's fields, the guard and the actions' labels, as arrays with a row per state."""
+    import numpy as np
+
+    if policy.history:
+        report = {"action": _in_turn(policy, states, applied), "value": np.asarray(policy.value(states))}
+    else:
+        report = {name: np.asarray(field) for name, field in vars(policy.explain(states)).items()}
+        if (report["row"] < 0).any():
+            raise InputError("a state is too far from the data for its distance to be finite")
+    report["outside"] = policy.outside(states)
     labels = dict(enumerate(policy.notes.action_labels))
     if labels and report["action"].size == len(states):
         report["label"] = np.array([labels.get(id) for id in report["action"].reshape(-1).tolist()], object)
@@ -107,7 +130,7 @@ def _write_table(report: dict[str, Any], names: tuple[str, ...], output: Path | 
     else:
         columns = list(action.reshape(len(action), -1).T)
     header = list(names) if len(names) == len(columns) else component_names("action", action.shape[1:])
-    rest = "value", "row", "distance_to_data"
+    rest = [name for name in ("value", "row", "distance_to_data", "outside") if name in report]
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow([*map(as_cell, header), *rest])

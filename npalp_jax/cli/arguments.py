@@ -12,6 +12,9 @@ DOMAINS = {"pendulum": "InvertedPendulum", "car": "CarOnHill", "bicycle": "Bicyc
 ENVIRONMENTS = "pendulum, car, bicycle, or a Gymnasium environment such as Pendulum-v1."
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Like = Annotated[
+    Path | None, typer.Option(metavar="POLICY", help="Take the options that are left out from this policy.")
+]
 PolicyFile = Annotated[Path, typer.Argument(metavar="POLICY", help="A policy file from npalp fit.")]
 
 

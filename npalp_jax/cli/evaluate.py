@@ -52,9 +52,16 @@ def evaluate(
         print_report({"env": env, **summary(run(loaded, target, episodes or 100, seed, steps))}, as_json)
     elif data is not None:
         with activity("Learning a model of the log"):
-            estimate = npalp.estimate(loaded, npalp.read(data, **reading), seed=seed)
+            estimate = npalp.estimate(loaded, npalp.read(data, like=loaded, **reading), seed=seed)
         if as_json:
-            print_report({**dataclasses.asdict(estimate), "beats_log": estimate.beats_log}, as_json)
+            print_report(
+                {
+                    **dataclasses.asdict(estimate),
+                    "verdict": estimate.verdict,
+                    "beats_log": estimate.beats_log,
+                },
+                as_json,
+            )
         else:
             print(estimate)
 

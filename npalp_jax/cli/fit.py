@@ -12,7 +12,8 @@ import typer
 
 import npalp_jax as npalp
 from npalp_jax._util.progress import activity
-from npalp_jax.cli.arguments import ENVIRONMENTS, AsJson, simulator
+from npalp_jax.cli import requirements
+from npalp_jax.cli.arguments import ENVIRONMENTS, AsJson, Like, simulator
 from npalp_jax.cli.cache import keep_compiled_code
 from npalp_jax.cli.destination import Destination, require_output
 from npalp_jax.cli.output import print_report, printable
@@ -39,7 +40,8 @@ def fit(
         Path | None,
         typer.Option("--output", "-o", help="The policy file. By default policy.npz, or a free name."),
     ] = None,
-    discount: Annotated[float, typer.Option(help="The discount, in [0, 1).")] = 0.99,
+    discount: Annotated[float | None, typer.Option(help="The discount, in [0, 1); 0.99 by default.")] = None,
+    like: Like = None,
     lipschitz: Annotated[
         float | None, typer.Option(help="The most that value may change per unit of distance.")
     ] = None,
@@ -58,15 +60,31 @@ def fit(
     ] = None,
     refine: Annotated[bool, typer.Option("--refine", help="Also try a metric refined by gradient.")] = False,
     plot: Annotated[
-        Path | None, typer.Option(help="Draw the scores against L, and the directions that matter.")
+        Path | None,
+        typer.Option(help="Draw a plant's controller at work, or else the search and its metric."),
     ] = None,
-    solver: Annotated[SolverName, typer.Option(help="Both give the same values.")] = SolverName.PDHG,
+    solver: Annotated[SolverName | None, typer.Option(help="Both give the same values.")] = None,
+    history: requirements.History = None,
+    bounds: requirements.Bounds = None,
+    max_move: requirements.MaxMove = None,
+    move_price: requirements.MovePrice = None,
+    avoid: requirements.Avoid = None,
+    setpoints: requirements.Setpoints = None,
+    disturbances: requirements.Disturbances = None,
     as_json: AsJson = False,
 ) -> None:
-    """Solve a log and save its policy. The metric, L and the neighbours are chosen unless given."""
+    """Fit a policy to a log and save it. Settings that are left out are chosen from the log."""
     started = time.perf_counter()
     if components is not None and metric is not MetricName.PCA:
         raise InputError("--components goes with --metric pca")
+    wanted: dict[str, Any] = {
+        "bounds": requirements.per_input(bounds, "--bounds", "0:100"),
+        "max_move": requirements.per_input(max_move, "--max-move", "5"),
+        "move_price": requirements.per_input(move_price, "--move-price", "0.01"),
+        "avoid": avoid or None,
+        "setpoints": requirements.split(setpoints),
+        "disturbances": requirements.split(disturbances),
+    }
     with activity("Reading the log"):
         from npalp_jax.logs import reading_of
 
@@ -76,7 +94,8 @@ def fit(
             require_output(plot, *matched(log))
             if plot.resolve() == destination.path.resolve():
                 raise InputError(f"the picture and the policy cannot both be {plot}")
-        found = reading_of(log, **reading)
+        earlier = None if like is None else npalp.load(like)
+        found = reading_of(log, like=earlier, **reading)
         keep_compiled_code()
     data, assumptions = found.data, found.table.assumptions
     metrics = {
@@ -95,14 +114,22 @@ def fit(
             seed=seed,
             judge=None if judge is None else simulator(judge),
             refine=refine,
-            solver=npalp.PDHG() if solver is SolverName.PDHG else npalp.PolicyIteration(),
+            solver=None
+            if solver is None
+            else npalp.PDHG()
+            if solver is SolverName.PDHG
+            else npalp.PolicyIteration(),
+            history=history,
+            like=earlier,
+            **wanted,
         )
     with destination.writing() as path:
         policy.save(path)
     if plot is not None:
-        npalp.plot.save(npalp.plot.tuning(policy), plot)
+        npalp.plot.save(npalp.plot.control(policy, data) if policy.law else npalp.plot.tuning(policy), plot)
     solved = policy.convergence
     assert solved is not None
+    is_pdhg = solver is SolverName.PDHG or (solver is None and policy.law is None)
     report = {
         "state": list(data.notes.state_names),
         "action": list(data.notes.action_names),
@@ -112,7 +139,7 @@ def fit(
         "basic_samples": len(policy.row),
         "error_bound": solved.error_bound,
         "pdhg_iterations": solved.pdhg_iterations,
-        "handover_residual": solved.handover_residual if solver is SolverName.PDHG else None,
+        "handover_residual": solved.handover_residual if is_pdhg else None,
         "crossover_iterations": solved.crossover_iterations,
         "seconds": round(time.perf_counter() - started, 2),
         "policy": str(destination.path),
@@ -122,6 +149,7 @@ def fit(
             "dropped_rows": data.notes.dropped_rows,
             "dropped": found.dropped,
             "assumptions": assumptions,
+            "verdict": policy.report and policy.report.estimate.verdict,
         }
     tuning = policy.report
     print_report(report | {"report": tuning and dataclasses.asdict(tuning)} if as_json else report, as_json)

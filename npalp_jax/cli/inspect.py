@@ -5,16 +5,16 @@ from typing import Any
 
 import npalp_jax as npalp
 from npalp_jax._util.progress import activity
-from npalp_jax.cli.arguments import AsJson
+from npalp_jax.cli.arguments import AsJson, Like
 from npalp_jax.cli.output import print_report
 from npalp_jax.cli.reading import LogFiles, assumed_and_dropped, with_reading_options
 
 
 @with_reading_options()
-def inspect(log: LogFiles, reading: dict[str, Any], as_json: AsJson = False) -> None:
+def inspect(log: LogFiles, reading: dict[str, Any], like: Like = None, as_json: AsJson = False) -> None:
     """Show how a log is read, and what in it looks wrong."""
     with activity("Reading the log"):
-        found = npalp.inspect(log, **reading)
+        found = npalp.inspect(log, like=like and npalp.load(like), **reading)
     print_report(dataclasses.asdict(found) if as_json else _for_people(found), as_json)
 
 

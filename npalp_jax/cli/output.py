@@ -51,6 +51,6 @@ def _with_nulls(value: Any) -> Any:
     """JSON has no NaN."""
     if isinstance(value, Mapping):
         return {name: _with_nulls(entry) for name, entry in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [_with_nulls(entry) for entry in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
+from npalp_jax.cli.requirements import split
 from npalp_jax.errors import InputError
 
 LogFiles = Annotated[
@@ -90,7 +91,7 @@ def _as_keywords(**given: Any) -> dict[str, Any]:
     keywords = {}
     for name, value in given.items():
         if isinstance(value, list):
-            value = [word.strip() for words in value for word in words.split(",") if word.strip()] or None
+            value = split(value)
         elif name in ("terminal", "time") and str(value).lower() == "false":
             value = False
         elif name == "separator" and value in ("tab", "\\t"):

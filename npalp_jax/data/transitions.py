@@ -47,7 +47,8 @@ class Notes:
     action_names: tuple[str, ...] = ()
     action_labels: tuple[str, ...] = ()  # for integer actions: the name of id 0, 1, ...
     angles: Angles = ()  # state columns that wrap; takes the forms that `Metric` does
-    dropped_rows: int = 0  # rows of the source that had no successor
+    dropped_rows: int = 0  # rows of the source that made no transition
+    reading: str = dataclasses.field(default="{}", repr=False)  # the options of `read`, as JSON
 
     def __post_init__(self) -> None:
         # Static fields of a pytree must hash, and callers pass lists or a data frame's columns.

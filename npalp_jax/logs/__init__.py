@@ -13,6 +13,7 @@ from npalp_jax.logs.pairing import Reading, pair
 from npalp_jax.logs.roles import usual_state
 from npalp_jax.logs.rows import EVERY_ROW
 from npalp_jax.logs.sources import opened
+from npalp_jax.logs.table import folded
 
 if TYPE_CHECKING:
     from npalp_jax.policy import Policy
@@ -34,6 +35,7 @@ def read(source: Any, **options: Any) -> Transitions:
         angles: state columns in radians, or a mapping of columns to their periods.
         jumps: "keep" or "drop", for steps at which the rows do not join up.
         sheet, separator, decimal, encoding: for workbooks and text.
+        like: a policy, or transitions, whose log was read with the options to use again.
 
     Returns:
         `Transitions` with states [n, ...], actions [n, ...], and rewards and terminal flags [n].
@@ -66,6 +68,22 @@ def reading_of(source: Any, **options: Any) -> Reading:
     checked = checked_options(options)
     with opened(source, checked) as table:
         return pair(table, checked)
+
+
+def read_actions(source: Any, policy: "Policy", **options: Any) -> np.ndarray | None:
+    """Return a table's actions [rows, m] by the policy's names, with NaN in bad cells; None if it has none."""
+    with opened(source, checked_options(options)) as table:
+        found = [table.find(name) for name in policy.notes.action_names]
+        if not found or None in found:
+            return None
+        names = list(filter(None, found))
+        words = table.use_labels(names[0]) if policy.notes.action_labels else []
+        actions = table.gather(names, EVERY_ROW).astype(float).reshape(len(table), -1)
+    if not words:
+        return actions
+    ids = {folded(label): place for place, label in enumerate(policy.notes.action_labels)}
+    known = np.array([*(ids.get(folded(word), np.nan) for word in words), np.nan])
+    return known[np.nan_to_num(actions, nan=-1).astype(int)]
 
 
 def read_states(source: Any, policy: "Policy", **options: Any) -> np.ndarray:

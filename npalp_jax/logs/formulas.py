@@ -6,6 +6,7 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -18,26 +19,17 @@ from npalp_jax.logs import cells
 from npalp_jax.logs.roles import Formula
 from npalp_jax.logs.table import Table, folded
 
-
-def _of_numbers(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Count true as 1, as Python does and NumPy does not."""
-    return lambda *operands: function(*(np.asarray(operand, float) for operand in operands))
-
-
 ARITHMETIC = {
-    ast.Add: np.add,
-    ast.Sub: np.subtract,
-    ast.Mult: np.multiply,
-    ast.Div: np.divide,
-    ast.Pow: np.power,
-    ast.Mod: np.mod,
-    ast.USub: np.negative,
-    ast.UAdd: np.positive,
+    ast.Add: "add",
+    ast.Sub: "subtract",
+    ast.Mult: "multiply",
+    ast.Div: "divide",
+    ast.Pow: "power",
+    ast.Mod: "mod",
+    ast.USub: "negative",
+    ast.UAdd: "positive",
 }
-OPERATORS: dict[type, Callable[..., Any]] = {
-    **{node: _of_numbers(function) for node, function in ARITHMETIC.items()},
-    ast.Eq: np.equal,
-    ast.NotEq: np.not_equal,
+LOGIC = {
     ast.Lt: np.less,
     ast.LtE: np.less_equal,
     ast.Gt: np.greater,
@@ -47,24 +39,34 @@ OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Or: np.logical_or,
 }
 UNARY = ("abs", "sqrt", "exp", "log", "sin", "cos", "tan", "tanh", "sign", "floor")
-
-
-def _unary(function: np.ufunc) -> Callable[[Any], Any]:
-    """Take one argument only: a second would be NumPy's `out`."""
-    return lambda x, /: function(np.asarray(x, float))
-
-
-FUNCTIONS = {
-    **{name: _unary(getattr(np, name)) for name in UNARY},
-    "atan2": lambda y, x: np.arctan2(y, x),
-    "min": lambda x, y, *more: functools.reduce(np.minimum, (x, y, *more)),
-    "max": lambda x, y, *more: functools.reduce(np.maximum, (x, y, *more)),
-    "clip": lambda x, low, high: np.clip(x, low, high),
-    "where": lambda condition, x, y: np.where(condition, x, y),
-    "wrap": _of_numbers(wrap),
-}
 CONSTANTS = {"pi": math.pi, "true": True, "false": False}
 MISUSE = TypeError, ValueError, IndexError, OverflowError, RecursionError, MemoryError
+
+Operations = Mapping[Any, Callable[..., Any]]
+
+
+def arithmetic(xp: ModuleType) -> Operations:
+    return {node: _of_numbers(xp, getattr(xp, name)) for node, name in ARITHMETIC.items()}
+
+
+def functions(xp: ModuleType) -> Operations:
+    def unary(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        return lambda x, /: function(xp.asarray(x, float))  # a second argument would be NumPy's `out`
+
+    return {
+        **{name: unary(getattr(xp, name)) for name in UNARY},
+        "atan2": lambda y, x: xp.arctan2(y, x),
+        "min": lambda x, y, *more: functools.reduce(xp.minimum, (x, y, *more)),
+        "max": lambda x, y, *more: functools.reduce(xp.maximum, (x, y, *more)),
+        "clip": lambda x, low, high: xp.clip(x, low, high),
+        "where": lambda condition, x, y: xp.where(condition, x, y),
+        "wrap": _of_numbers(xp, wrap),
+    }
+
+
+def _of_numbers(xp: ModuleType, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Count true as 1, as Python does and NumPy does not."""
+    return lambda *operands: function(*(xp.asarray(operand, float) for operand in operands))
 
 
 class Columns(Mapping[str, np.ndarray]):
@@ -143,9 +145,19 @@ class Columns(Mapping[str, np.ndarray]):
 def compute(formula: Formula, columns: Columns, role: str) -> np.ndarray:
     """Return one number per row."""
     source = formula.source
+    operators = {
+        **arithmetic(np),
+        **LOGIC,
+        ast.Eq: columns.equal,
+        ast.NotEq: lambda *sides: ~columns.equal(*sides),
+    }
     with np.errstate(all="ignore"):
         try:
-            result = np.asarray(_evaluate(source, columns) if isinstance(source, str) else source(columns))
+            result = np.asarray(
+                evaluate(source, columns.__getitem__, operators, functions(np))
+                if isinstance(source, str)
+                else source(columns)
+            )
         except KeyError as error:
             raise InputError(f"the {role} needs a column {error}. {columns.table.contents()}") from error
     rows = len(columns.rows)
@@ -156,7 +168,8 @@ def compute(formula: Formula, columns: Columns, role: str) -> np.ndarray:
     return np.broadcast_to(result.reshape(-1), rows).copy()
 
 
-def _evaluate(text: str, columns: Columns) -> Any:
+def evaluate(text: str, column: Callable[[str], Any], operators: Operations, known: Operations) -> Any:
+    """Compute a formula. `column` gives an array [n, ...] for a name, or raises KeyError."""
     quoted = re.findall(r"`([^`]*)`", text)
 
     def spelled(node: ast.expr) -> str:
@@ -169,12 +182,15 @@ def _evaluate(text: str, columns: Columns) -> Any:
 
     def name(node: ast.expr) -> Any:
         wanted = spelled(node)
-        if wanted.lower() in CONSTANTS and not columns.table.find(wanted):
+        try:
+            values = column(wanted)
+        except KeyError:
+            if wanted.lower() not in CONSTANTS:
+                raise
             return CONSTANTS[wanted.lower()]
-        return np.moveaxis(columns[wanted], 0, -1)  # so that obs[2] is a component
+        return values.transpose(*range(1, values.ndim), 0)  # so that obs[2] is a component
 
-    words = {ast.Eq: columns.equal, ast.NotEq: lambda *sides: ~columns.equal(*sides)}
-    evaluator = simpleeval.SimpleEval(operators=OPERATORS, functions=FUNCTIONS)
+    evaluator = simpleeval.SimpleEval(operators=dict(operators), functions=dict(known))
     allowed = ast.Constant, ast.UnaryOp, ast.BinOp, ast.Call
 
     def value(node: ast.expr) -> Any:
@@ -182,8 +198,8 @@ def _evaluate(text: str, columns: Columns) -> Any:
 
     def compare(node: ast.Compare) -> Any:
         pairs = itertools.pairwise(map(value, [node.left, *node.comparators]))
-        results = [(OPERATORS | words)[type(sign)](*pair) for sign, pair in zip(node.ops, pairs, strict=True)]
-        return functools.reduce(np.logical_and, results)
+        results = [operators[type(sign)](*pair) for sign, pair in zip(node.ops, pairs, strict=True)]
+        return functools.reduce(operators[ast.And], results)
 
     def component(node: ast.Subscript) -> Any:
         vectors = value(node.value)
@@ -197,8 +213,8 @@ def _evaluate(text: str, columns: Columns) -> Any:
         ast.Attribute: name,
         ast.Compare: compare,
         ast.Subscript: component,
-        ast.BoolOp: lambda node: functools.reduce(OPERATORS[type(node.op)], map(value, node.values)),
-        ast.IfExp: lambda node: np.where(value(node.test), value(node.body), value(node.orelse)),
+        ast.BoolOp: lambda node: functools.reduce(operators[type(node.op)], map(value, node.values)),
+        ast.IfExp: lambda node: known["where"](value(node.test), value(node.body), value(node.orelse)),
     }
     try:
         plain = re.sub(r"`([^`]*)`", lambda found: f"__{quoted.index(found[1])}__", text.strip())
@@ -206,7 +222,7 @@ def _evaluate(text: str, columns: Columns) -> Any:
         for node in ast.walk(tree):
             if isinstance(node, ast.Call) and not isinstance(node.func, ast.Name):
                 raise SyntaxError("only its own functions can be called")
-            if isinstance(node, ast.operator | ast.cmpop | ast.unaryop) and type(node) not in OPERATORS:
+            if isinstance(node, ast.operator | ast.cmpop | ast.unaryop) and type(node) not in operators:
                 raise SyntaxError("its operators are + - * / ** %, comparisons, and, or, not")
         return value(tree.body)
     except InputError:

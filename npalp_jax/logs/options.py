@@ -1,6 +1,8 @@
 """What a user can tell `read` about a log."""
 
 import dataclasses
+import json
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
@@ -10,6 +12,7 @@ from npalp_jax.errors import InputError
 
 Names: TypeAlias = str | int | Sequence[str | int]
 Computed: TypeAlias = str | int | Callable[[Mapping[str, np.ndarray]], Any]
+FUNCTION = [None]  # in JSON
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -40,11 +43,34 @@ class Options:
         return self.state is not None and all(name.isdecimal() for name in listed(self.state))
 
 
+def as_json(options: Options) -> str:
+    """Spell the options that were given. A function is code, and only leaves its mark."""
+    fields = dataclasses.fields(options)
+    given = {f.name: value for f in fields if (value := getattr(options, f.name)) is not f.default}
+    for name in given.keys() & {"state", "action", "next_state", "episode"}:
+        given[name] = listed(given[name])
+    if angles := given.pop("angles", None):
+        given["angles"] = {str(name): float(period) for name, period in periods_of(angles).items()}
+    return json.dumps(given, default=lambda value: FUNCTION if callable(value) else value.tolist())
+
+
+def periods_of(angles: Names | Mapping[str, float]) -> Mapping[str, float]:
+    return angles if isinstance(angles, Mapping) else dict.fromkeys(listed(angles), math.tau)
+
+
 def checked_options(given: Mapping[str, Any]) -> Options:
+    given = {name: value for name, value in given.items() if value is not None}
+    if (like := given.pop("like", None)) is not None:
+        if not hasattr(getattr(like, "notes", None), "reading"):
+            raise InputError(f"{option('like')} must be a policy or transitions, not {type(like).__name__}")
+        given = json.loads(like.notes.reading) | given
+    for name, value in given.items():
+        if isinstance(value, list) and value == FUNCTION:
+            raise InputError(f"the {name} was a function, which no policy keeps: pass {option(name)} again")
     known = [field.name for field in dataclasses.fields(Options)]
     if unknown := sorted(set(given) - set(known)):
-        raise InputError(f"there is no option {unknown[0]!r}; the options are {', '.join(known)}")
-    options = Options(**{name: value for name, value in given.items() if value is not None})
+        raise InputError(f"there is no option {unknown[0]!r}; the options are {', '.join(known)}, like")
+    options = Options(**given)
     limit = options.time_limit
     if limit is not None and (not isinstance(limit, int | np.integer) or limit < 0):
         raise InputError(f"{option('time_limit')} must be a whole number of steps, not {limit!r}")

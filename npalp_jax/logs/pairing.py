@@ -2,8 +2,6 @@
 
 import dataclasses
 import functools
-import math
-from collections.abc import Mapping
 
 import numpy as np
 
@@ -12,7 +10,7 @@ from npalp_jax.errors import InputError
 from npalp_jax.logs import continuity
 from npalp_jax.logs.bad_cells import BadCells
 from npalp_jax.logs.lanes import lane_by_lane
-from npalp_jax.logs.options import Options, listed, option
+from npalp_jax.logs.options import Options, as_json, option, periods_of
 from npalp_jax.logs.ordering import arrange
 from npalp_jax.logs.roles import Formula, Roles, assign
 from npalp_jax.logs.rows import Rows, all_but, following, indices, pick
@@ -129,6 +127,7 @@ class _Pairing:
             action_labels=tuple(labels),
             angles=self._angles(state_names),
             dropped_rows=len(table) - len(reward),
+            reading=as_json(self.options),
         )
         data = Transitions(
             state=_owned(state),
@@ -200,11 +199,9 @@ class _Pairing:
             raise InputError(f"{place}: the reward, {self.roles.reward}, is {reward[bad]}{cause}")
 
     def _angles(self, state_names: list[str]) -> Angles:
-        given = self.options.angles
-        periods = given if isinstance(given, Mapping) else dict.fromkeys(listed(given), math.tau)
         places = {simplified(name): place for place, name in enumerate(state_names)}
         angles = []
-        for wanted, period in periods.items():
+        for wanted, period in periods_of(self.options.angles).items():
             for name in self.table.components(self.table.select([str(wanted)], option("angles"))):
                 if simplified(name) not in places:
                     raise InputError(f"{name!r} is in {option('angles')}, but is no part of the state")

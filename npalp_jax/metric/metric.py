@@ -17,7 +17,7 @@ from npalp_jax._util.arrays import (
     namespace,
     subtract_then_cast,
 )
-from npalp_jax._util.checks import require_finite
+from npalp_jax._util.checks import batch_shape, require_finite
 from npalp_jax._util.pytrees import pytree, static
 from npalp_jax.data.angles import wrap
 from npalp_jax.data.standardization import Scaling, standardize
@@ -114,11 +114,7 @@ class Metric:
     def as_rows(self, states: ArrayInput, shape: tuple[int, ...]) -> tuple[Array, tuple[int, ...]]:
         """Check states of one `shape` with any batch axes. Return them as centred rows, and those axes."""
         states = as_array(states, "states")
-        if shape == (1,) and states.ndim == 0:
-            states = states[None]
-        batch = states.shape[: max(0, states.ndim - len(shape))]
-        if states.shape != batch + shape:
-            raise InputError(f"states have shape {states.shape}, but one state has shape {shape}")
+        batch = batch_shape(states, shape, "state")
         rows = self.centered(namespace(states).asarray(states).reshape(math.prod(batch), *shape))
         if not is_traced(rows):
             require_finite(rows, "state")

@@ -1,5 +1,6 @@
 """The one way to act: `start` gives an episode's first memory, and `step` an action and the next memory."""
 
+import copy
 from typing import Any, Protocol, TypeAlias
 
 import jax
@@ -24,6 +25,10 @@ class Actor(Protocol):
 
 
 class _Controllable(Actor, Protocol):
+    def start(self, observation: Observation, applied: ArrayInput | None = None) -> Memory: ...
+
+    def outside(self, states: Observation) -> Array: ...
+
     def with_applied(self, memory: Memory, action: ArrayInput) -> Memory: ...
 
 
@@ -46,16 +51,18 @@ class Controller:
     def __init__(self, policy: _Controllable) -> None:
         self._policy = policy
         self._memory: Memory = None
+        self._observation: Observation = None
         self._restarts: bool | np.ndarray = True  # the lanes whose next call begins an episode
 
     def __call__(self, observation: Observation, *, applied: ArrayInput | None = None) -> Array:
         """Return the action for one observation, or for one in each of several lanes.
 
         applied: what the actuator really did after the last call, if that was not the action returned.
+        At the first call it is the input that the plant has just now.
         """
         memory = self._memory
         if self._restarts is True:
-            memory = self._policy.start(observation)
+            memory = self._policy.start(observation, applied)
         else:
             if applied is not None:
                 memory = self._policy.with_applied(memory, applied)
@@ -68,8 +75,15 @@ class Controller:
         action, memory = self._policy.step(memory, observation)
         if isinstance(action, jax.core.Tracer):
             raise InputError("a controller runs on the host: in a trace, use policy.start and policy.step")
-        self._memory, self._restarts = memory, False
+        self._memory, self._restarts, self._observation = memory, False, copy.copy(observation)
         return action
+
+    @property
+    def outside(self) -> Array:
+        """Whether the last observation lay outside the data, in each lane."""
+        if self._observation is None:
+            raise InputError("the controller has seen no observation yet")
+        return self._policy.outside(self._observation)
 
     def reset(self, lanes: ArrayInput | None = None) -> None:
         """Begin a new episode at the next call: in every lane, or in those where `lanes` is true."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from npalp_jax._util.storage import atomic_write
 from npalp_jax.errors import InputError
+from npalp_jax.policy import onnx_law
 from npalp_jax.policy.policy import Policy
 
 try:
@@ -23,9 +24,20 @@ MOST_ROUNDING = 1e-5  # of the states' spread, that float32 may cost before the 
 
 
 def export_onnx(policy: Policy, path: str | os.PathLike[str], *, dtype: Any = None) -> np.dtype:
-    """Write a model from `state` [batch, columns] to `action` and `value`, and return the input's dtype.
+    """Write a policy as an ONNX model from `state` to `action`, `value` and `outside`.
 
-    That is float32, or float64 if the policy is or if its states have an offset too large for float32.
+    Args:
+        policy: one with history also gets the input `memory` and the output `next_memory`.
+        path: the file, which is written atomically.
+        dtype: of the inputs. By default float32, or float64 if the policy is or if its states have an offset
+            too large for float32.
+
+    Returns:
+        The inputs' dtype.
+
+    >>> data = npalp.read({"obs": [0.0, 1.0, 2.0], "action": [1, 0, 0], "reward": [0, 1, 1]})
+    >>> npalp.export_onnx(npalp.fit(data, 0.9, lipschitz=10.0, neighbors=1), "policy.onnx")
+    dtype('float32')
     """
     policy.require_solved()
     if dtype not in (None, "float32", "float64", np.float32, np.float64):
@@ -83,7 +95,18 @@ def _model(policy: Policy, dtype: np.dtype) -> onnx.ModelProto:
         raise InputError("the policy is over ONNX's limit of 2 GiB: sparsify it, or fit fewer rows")
 
     graph, width = _Graph(""), math.prod(policy.state_shape)
-    points = policy.metric.to_onnx(graph, "state", width, dtype)
+    window, law, inputs, windows = (
+        policy.window,
+        policy.law,
+        [_tensor("state", dtype, "batch", width)],
+        "state",
+    )
+    if window is not None and window.steps:
+        inputs.append(_tensor("memory", dtype, "batch", window.memory_size))
+        memory = onnx_law.started_memory(graph, window, dtype)
+        windows = graph("Concat", "state", memory, axis=1)
+    cone_width = policy.centered_state[0].size
+    points = policy.metric.to_onnx(graph, "state" if law else windows, cone_width, dtype)
     # One state at a time, so that memory does not grow with the batch.
     body = _best_cone(apex, height, slope, policy.metric.norm)
     scan = helper.make_node("Scan", [points], ["winner", "top"], body=body, num_scan_inputs=1)
@@ -93,21 +116,35 @@ def _model(policy: Policy, dtype: np.dtype) -> onnx.ModelProto:
     total = graph("ReduceSum", graph("Sub", "state", "state"), np.array([1]), keepdims=0)
     value = graph("Add", value, graph("Add", total, graph("Sub", value, value)), name="value")
     winner = graph("Where", graph("IsNaN", value), np.int64(len(action)), "winner")
-    graph(
-        "Gather",
-        np.concatenate([action, np.full_like(action[:1], _no_action(action.dtype))]),
-        winner,
-        name="action",
-    )
-    outputs = [_tensor("action", action.dtype, "batch", *action.shape[1:]), _tensor("value", dtype, "batch")]
+    remote, shape = onnx_law.remoteness(graph, policy.calibrated_guard, dtype), action.shape[1:]
+    if law is None:
+        table = np.concatenate([action, np.full_like(action[:1], _no_action(action.dtype))])
+        graph("Gather", table, winner, name="action")
+    else:
+        last = graph("Gather", memory, np.arange(action[0].size), axis=1) if policy.history else None
+        numbers = onnx_law.law_action(graph, law, windows, last, remote, dtype)
+        numbers = graph("Add", numbers, graph("Unsqueeze", graph("Sub", value, value), np.array([1])))
+        graph("Reshape", numbers, np.array([-1, *shape]), name="action")
+    action_dtype = action.dtype if law is None else dtype
+    outputs = [_tensor("action", action_dtype, "batch", *shape), _tensor("value", dtype, "batch")]
     notes = policy.notes
     if notes.action_labels and action.dtype.kind in "iu" and action.size == len(action):
         labels = dict(enumerate(notes.action_labels))
         texts = np.array([labels.get(id, "") for id in [*action.reshape(-1).tolist(), -1]], object)
         outputs.append(_tensor(graph("Gather", texts, winner, name="label"), object, "batch"))
+    inside = graph(
+        "LessOrEqual", graph("Add", graph("Squeeze", remote, np.array([1])), total), np.asarray(1, dtype)
+    )
+    outputs.append(_tensor(graph("Not", inside, name="outside"), bool, "batch"))
+    if window is not None and window.steps:
+        flat = graph("Reshape", "action", np.array([-1, action[0].size]))
+        numbers = graph("Cast", flat, to=helper.np_dtype_to_tensor_dtype(dtype))
+        outputs.append(
+            _tensor(onnx_law.next_memory(graph, window, windows, numbers), dtype, "batch", window.memory_size)
+        )
 
     model = helper.make_model(
-        graph.finish([_tensor("state", dtype, "batch", width)], outputs),
+        graph.finish(inputs, outputs),
         producer_name="npalp_jax",
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,

@@ -2,14 +2,17 @@
 
 import dataclasses
 import functools
+import math
 import os
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from npalp_jax import envelope
-from npalp_jax._util.arrays import Array, ArrayInput, is_traced
+from npalp_jax._util.arrays import Array, ArrayInput, as_array, as_float, is_traced, namespace
+from npalp_jax._util.checks import batch_shape, require_finite
 from npalp_jax._util.pytrees import host_only, pytree, static
 from npalp_jax.data.transitions import Notes
 from npalp_jax.envelope import Cones
@@ -19,9 +22,12 @@ from npalp_jax.policy import file
 from npalp_jax.policy.acting import Controller, Memory, Observation
 from npalp_jax.policy.basic import basic_cones
 from npalp_jax.policy.greedy import action_at, cone_at, take_or_fill, usable_cone, value_at
+from npalp_jax.policy.guard import Guard
+from npalp_jax.policy.law import Law
 from npalp_jax.policy.named_states import in_policy_order
 from npalp_jax.policy.numpy_search import NumpySearch
 from npalp_jax.policy.report import Convergence, Report
+from npalp_jax.policy.window import Window
 
 
 @pytree
@@ -52,63 +58,112 @@ class Policy:
     discount: Array
     centered_state: jax.Array  # [n, ...]: every logged state, less the metric's centre
     valid: jax.Array  # [n]
+    # None in a policy of the paper's form. With a window and no law, the cones' states are windows.
+    window: Window | None = None
+    law: Law | None = None
+    guard: Guard | None = None
     notes: Notes = static(Notes())
     report: Report | None = host_only()  # what `fit` tried and chose
+    settings: dict[str, Any] | None = (
+        host_only()
+    )  # what `fit(like=policy)` takes over, beside the fields above
     convergence: Convergence | None = host_only()  # of `fit`'s solve
 
     @property
     def state_shape(self) -> tuple[int, ...]:
-        """The shape of one state."""
-        return self.centered_state.shape[self.valid.ndim :]
+        """The shape of one state, as the log gave it."""
+        return self._cone_shape if self.window is None else self.window.observation_shape
+
+    @property
+    def history(self) -> int:
+        """How many past steps the policy uses."""
+        return 0 if self.window is None else self.window.steps
 
     def value(self, states: Observation) -> jax.Array:
-        """Return the value of one state, or of states with any leading batch axes."""
+        """Return the LP's value of one state, or of states with any leading batch axes.
+
+        For a policy with history, it is the value of having rested at that state.
+        """
+        if self.window is not None and self.law is None:
+            states = self._windows(self.start(states), states)
         return value_at(self.metric, self.cones, self.offset, *self._queries(states))
 
     def act(self, states: Observation) -> Array:
-        """Return the logged action of the winning sample, with its logged dtype and shape.
+        """Return the action, with its logged dtype and shape. A policy with history needs `controller()`.
 
         A state that is not finite or whose distance overflows raises, as does a failed solve. Inside a trace
         they give NaN, or the dtype's extreme value for integers.
         """
+        self._require_no_history()
         action, _ = self.step(self.start(states), states)
         return action
 
-    def start(self, observation: Observation) -> Memory:
+    def outside(self, states: Observation) -> Array:
+        """Mark the states that lie further from the log than all but 1 in 200 of its own would.
+
+        There a linear law acts alone, and the cones' action is a guess.
+        """
+        rows, batch = self._observations(states)
+        return ~(self.calibrated_guard.remoteness(rows) <= 1).reshape(batch)
+
+    def start(self, observation: Observation, applied: ArrayInput | None = None) -> Memory:
         """Return the memory for an episode that begins at this observation, or at one in each lane.
 
-        The memory is a pytree of fixed shape, to hand to `step` with the same observation. It is empty for a
-        policy that acts on the present observation alone.
+        The memory has a fixed shape; hand it to `step` with the same observation. It is empty for a policy
+        with no history. `applied` is the input that the plant has just now, from which the policy then moves
+        on without a bump; by default it is the log's usual one for this observation.
         """
-        return ()
+        if self.window is None:
+            return ()
+        rows, batch = self._observations(observation)
+        memory = self.window.start(rows, None if applied is None else self._applied(applied, batch))
+        return memory.reshape(*batch, self.window.memory_size)
 
     def step(self, memory: Memory, observation: Observation) -> tuple[Array, Memory]:
-        """Return the action, as `act` does, and the memory for the episode's next step.
+        """Return the action, and the memory for the episode's next step.
 
         `start` and `step` are pure functions, so they compose with jit, vmap, scan and grad.
         """
-        if self._numpy_search is not None and (cone := self._numpy_search.winner(observation)) is not None:
-            return self.action.take(cone, axis=0), memory
-        return action_at(self.action, cone_at(self.metric, self.cones, *self._queries(observation))), memory
+        if self.window is None:
+            return self._highest_action(observation), memory
+        rows, batch = self._observations(observation)
+        if np.shape(memory) != (shape := (*batch, self.window.memory_size)):
+            raise InputError(
+                f"the memory must have shape {shape}, as `start` gives it for these observations"
+            )
+        past = memory.reshape(len(rows), shape[-1])
+        if self.law is None:
+            action = self._highest_action(self._windows(memory, observation))
+            numbers = action.reshape(len(rows), -1).astype(past.dtype)
+            return action, self.window.advanced(past, rows, numbers).reshape(shape)
+        with jax.default_matmul_precision("highest"):
+            action, past = self.law.step(self.window, self.guard, past, rows)
+        if not is_traced(action) and self.action.dtype == np.float32:
+            action = action.astype(np.float32)
+        return action.reshape(batch + self.action.shape[1:]), past.reshape(shape)
 
     def with_applied(self, memory: Memory, action: ArrayInput) -> Memory:
         """Return the memory as it would be if the last `step` had given this action."""
-        return memory
+        if not self.history:
+            return memory
+        applied = self._applied(action, memory.shape[:-1]).reshape(*memory.shape[:-1], -1)
+        return namespace(memory, applied).concatenate([applied, memory[..., applied.shape[-1] :]], axis=-1)
 
     def controller(self) -> Controller:
         """Return a function from each observation to its action, which keeps the memory between calls.
 
         Call it as `control(observation)`, or `control(observation, applied=last)` if the actuator did not do
-        as it was told. `control.reset()` begins a new episode.
+        as it was told, or on the first call to start from the present input. `control.reset()` begins a new episode.
         """
         self.require_solved()
         return Controller(self)
 
     def explain(self, states: Observation) -> Explanation:
         """Return the logged row behind each action, and how far each state is from the data."""
+        self._require_no_history()
         # The actions stay off the device, which might round them.
         cone, fields = _explain(dataclasses.replace(self, action=np.zeros(0)), *self._queries(states))
-        return Explanation(action=action_at(self.action, cone), **fields)
+        return Explanation(action=self.act(states) if self.law else action_at(self.action, cone), **fields)
 
     def basic(self) -> jax.Array:
         """Mark the cones [b] that the envelope needs. Unlike `sparsify`, this works inside a trace."""
@@ -126,7 +181,7 @@ class Policy:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one .npz file, atomically and with no pickle. `npalp.load` reads it."""
         self.require_solved()
-        file.write(path, vars(self))
+        file.write(path, vars(self) | {"guard": self.calibrated_guard})
 
     def require_solved(self) -> None:
         """Raise unless this is the policy of one solve that gave values."""
@@ -135,10 +190,54 @@ class Policy:
             raise ConvergenceError("this policy comes from a failed solve; solution.check() names the cause")
 
     @functools.cached_property
+    def calibrated_guard(self) -> Guard:
+        """The policy's own guard, or else one that is made from its logged states."""
+        if self.guard is not None:
+            return self.guard
+        if is_traced(self):
+            raise InputError("a guard is calibrated on the host: close over the policy, and do not trace it")
+        states = self.metric.uncentered(np.asarray(self.centered_state, float)[np.asarray(self.valid)])
+        return Guard.of(np.asarray(states).reshape(len(states), -1), self.metric.wrapped_angles)
+
+    @property
+    def _cone_shape(self) -> tuple[int, ...]:
+        return self.centered_state.shape[self.valid.ndim :]
+
+    def _highest_action(self, states: Observation) -> Array:
+        if self._numpy_search is not None and (cone := self._numpy_search.winner(states)) is not None:
+            return self.action.take(cone, axis=0)
+        return action_at(self.action, cone_at(self.metric, self.cones, *self._queries(states)))
+
+    def _observations(self, states: Observation) -> tuple[Array, tuple[int, ...]]:
+        """Return the observations as rows [n, d], in float64 on the host, and their batch shape."""
+        self._require_single()
+        return _as_rows(in_policy_order(states, self), self.state_shape, "state")
+
+    def _applied(self, action: ArrayInput, batch: tuple[int, ...]) -> Array:
+        shape = self.action.shape[1:]
+        rows, own = _as_rows(action, shape, "applied input")
+        if own not in ((), batch):
+            raise InputError(
+                f"the applied input has shape {np.shape(action)}, but actions have {batch + shape}"
+            )
+        return namespace(rows).broadcast_to(rows, (math.prod(batch), rows.shape[1]))
+
+    def _windows(self, memory: Memory, observation: Observation) -> Array:
+        rows, batch = self._observations(observation)
+        return namespace(rows, memory).concatenate([rows.reshape(*batch, -1), memory], axis=-1)
+
+    def _require_no_history(self) -> None:
+        if self.history:
+            raise InputError(
+                f"this policy uses the last {self.history} steps, so one state is not enough: call "
+                "policy.controller() and give it each observation in turn, or fit with history=0"
+            )
+
+    @functools.cached_property
     def _numpy_search(self) -> NumpySearch | None:
         if is_traced(self) or self.valid.ndim != 1 or np.isnan(np.asarray(self.offset)):
             return None
-        return NumpySearch.of(self.metric, self.cones, self.state_shape)
+        return NumpySearch.of(self.metric, self.cones, self._cone_shape)
 
     def _require_single(self) -> None:
         if self.valid.ndim != 1:
@@ -147,10 +246,20 @@ class Policy:
     def _queries(self, states: Observation) -> tuple[Array, tuple[int, ...]]:
         """Return the states centred and as rows, and their batch shape."""
         self._require_single()
-        states = in_policy_order(states, self)
+        states = in_policy_order(states, self) if self._cone_shape == self.state_shape else states
         if not is_traced(states, self.offset):
             self.require_solved()
-        return self.metric.as_rows(states, self.state_shape)
+        return self.metric.as_rows(states, self._cone_shape)
+
+
+def _as_rows(values: ArrayInput, shape: tuple[int, ...], name: str) -> tuple[Array, tuple[int, ...]]:
+    array = as_array(values, name)
+    batch = batch_shape(array, shape, name)
+    if is_traced(array):
+        return as_float(array).reshape(math.prod(batch), math.prod(shape)), batch
+    rows = np.asarray(array, float).reshape(math.prod(batch), math.prod(shape))
+    require_finite(rows, name)
+    return rows, batch
 
 
 def load(path: str | os.PathLike[str], *, metric: Metric | None = None) -> Policy:
