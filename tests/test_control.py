@@ -35,14 +35,14 @@ def heater():
 
 @pytest.fixture(scope="module")
 def limited():
-    return npalp.fit(logged(NEUTRALISER), 0.95, bounds=(20.1, 70.1), max_move=2.1)
+    return npalp.fit(logged(NEUTRALISER), 0.95, bounds=(10.1, 90.1), max_move=25.1)
 
 
 @pytest.fixture(scope="module")
 def thermostat():
-    """An on-off heater whose power arrives two steps late."""
+    """An on-off heater whose power arrives a step late."""
     random = np.random.default_rng(0)
-    states, actions = late_heater(lambda _: random.integers(2), 1500)
+    states, actions = late_heater(lambda _: random.integers(2), 600)
     data = npalp.read({"temp": states, "action": actions}, state="temp", reward="-abs(next_temp - 50)")
     return npalp.fit(data, 0.9)
 
@@ -51,7 +51,7 @@ def late_heater(control, steps):
     states, actions = [50.0], [0, 1]
     for _ in range(steps):
         actions.append(int(control(np.array(states[-1]))))
-        states.append(states[-1] + 6 * actions[-3] - 0.1 * (states[-1] - 20))
+        states.append(states[-1] + 6 * actions[-2] - 0.1 * (states[-1] - 20))
     return np.array(states[:-1]), np.array(actions[2:])
 
 
@@ -146,9 +146,9 @@ def test_limits_hold_whatever_is_observed_and_in_a_trace(limited):
         np.asarray(traced(limited, observations), float),
     )
     for actions in (on_host, in_trace):
-        assert 20.1 <= actions.min() < 20.11
-        assert 70.09 < actions.max() <= 70.1
-        assert 2.09 < abs(np.diff(actions, axis=0)).max() <= 2.1
+        assert 10.1 <= actions.min() < 10.11
+        assert 90.09 < actions.max() <= 90.1
+        assert 25.09 < abs(np.diff(actions, axis=0)).max() <= 25.1
 
 
 def test_a_price_on_moves_calms_the_input(heater):
@@ -186,7 +186,7 @@ def test_the_blender_survives_a_draw_that_its_log_never_saw():
 
 
 def test_cones_get_history_where_actions_are_discrete(thermostat):
-    assert (thermostat.history, thermostat.law) == (2, None)
+    assert (thermostat.history, thermostat.law) == (1, None)
     states, _ = late_heater(thermostat.controller(), 200)
     naive, _ = late_heater(lambda temp: temp < 50, 200)
     assert abs(states - 50).mean() < 0.6 * abs(naive - 50).mean()

@@ -5,9 +5,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from npalp_jax.data.transitions import Transitions, component_names
+from npalp_jax.data.transitions import Transitions, checked, component_names
 from npalp_jax.errors import InputError
-from npalp_jax.model.estimation import log_for
 from npalp_jax.model.plant.identification import Plant
 from npalp_jax.model.plant.verdict import closed_loop, plant_of, predicted, stretches
 from npalp_jax.policy import Policy
@@ -27,7 +26,7 @@ def control(policy: Policy, data: Transitions) -> Figure:
         A figure. On the left are the outputs and inputs under the policy, in the model, beside the logged
         ones. On the right is the model's prediction from the logged inputs alone.
     """
-    plant = plant_of(policy, log_for(policy, data))
+    plant = plant_of(policy, checked(data))
     if policy.law is None or plant is None:
         raise InputError("this picture needs a policy with a linear law, and an unbroken log of its plant")
     record, rows, (starts, length) = (

@@ -8,8 +8,10 @@ import jax
 import numpy as np
 
 from npalp_jax._util.arrays import Array, as_float
+from npalp_jax._util.background import in_background
 from npalp_jax._util.padding import pad_rows
 from npalp_jax.data.transitions import Transitions
+from npalp_jax.errors import InputError
 from npalp_jax.model.plant.arx import representatives
 from npalp_jax.model.plant.identification import Plant
 from npalp_jax.model.plant.record import Record, spread
@@ -47,6 +49,9 @@ def regulate(
 ) -> Policy:
     """Return the policy with its report. `solve` gives the LP's policy for a log and an L."""
     record, random = plant.record, np.random.default_rng(seed)
+    if not len(plant.steered):
+        raise InputError("the actions move no column of the state, so there is nothing to control")
+    values = in_background(_solved, log, record, discount, solve)  # it mostly compiles, on one core
     steps = plant.steps if history is None else history
     steps = max(steps, int(np.isfinite(wanted.max_move).any()))  # a move is measured from the last action
     show("Identifying the plant")
@@ -76,7 +81,7 @@ def regulate(
     first = min(family.imitations(plant), key=lambda weights: cost(family.linear(weights)))
     laws = {"linear law": min(family.linear(descend(family, first)), family.linear(first), key=cost)}
     show("Solving for the values")
-    policy = _solved(log, record, discount, solve)
+    policy = values.result()
     if plant.model.features.points is not None or objective.margins:
         show("Tuning the corrections at the cones")
         base = dataclasses.replace(
@@ -182,7 +187,7 @@ def _solved(log: Transitions, record: Record, discount: float, solve: Solve) -> 
     valid = np.zeros_like(log.valid)
     valid[record.source[:: -(-len(record.source) // LP_ROWS)]] = True
     lipschitz = (np.ptp(record.reward) or 1.0) / (1 - discount)
-    return solve(dataclasses.replace(log, valid=valid), lipschitz=lipschitz)
+    return solve(dataclasses.replace(log, valid=valid), lipschitz=lipschitz, show=lambda _: None)
 
 
 def _blank_corrections(policy: Policy, record: Record, law: Law) -> Corrections:

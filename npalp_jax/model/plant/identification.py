@@ -6,7 +6,6 @@ import functools
 import numpy as np
 
 from npalp_jax.data.transitions import Transitions
-from npalp_jax.errors import InputError
 from npalp_jax.model.dataset import FEW_EPISODES
 from npalp_jax.model.encoding import MAX_LEVELS
 from npalp_jax.model.plant import structure
@@ -140,8 +139,6 @@ class Plant:
         return self._fitted(held_out=True)
 
     def _fitted(self, held_out: bool) -> Arx:
-        if not len(self.steered):
-            raise InputError("the actions move no column of the state, so there is nothing to control")
         rows = self.record.rows(self.steps, held_out)
         return Arx.of(self.record, rows, self.steps, self.observed, self.steered, curved=True)
 
