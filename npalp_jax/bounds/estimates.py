@@ -22,7 +22,17 @@ MAX_ACTIONS = 256  # each costs a pass over all pairs
 
 @pytree
 class Estimates:
-    """Estimates, not bounds: too low where the log is sparse, and far too high where it is noisy."""
+    """Estimates, not bounds: too low where the log is sparse, and far too high where it is noisy.
+
+    One number each for the reward's constant L_r and the dynamics' L_p, from `estimate_constants`.
+
+    >>> data = npalp.Transitions(
+    ...     state=[0, 1], action=[0, 1], reward=[0, 1], next_state=[1, 1], terminal=[False, False]
+    ... )
+    >>> found = npalp.bounds.estimate_constants(data, neighbors=npalp.Neighbors(count=2, discrete=False))
+    >>> float(found.transition_lipschitz_estimate)  # both rows lead to one state
+    0.0
+    """
 
     reward_lipschitz_estimate: jax.Array  # of L_r, definition 5.7
     transition_lipschitz_estimate: jax.Array  # of L_p, definition 5.8
@@ -40,6 +50,13 @@ def d_max(
 
     `states` should cover the region of interest finely. `actions` lists the discrete actions, by default
     those logged; one never sampled gives inf. `per_action=False` is the paper's form: any sample counts.
+
+    >>> data = npalp.Transitions(
+    ...     state=[0, 1], action=[0, 1], reward=[0, 1], next_state=[1, 1], terminal=[False, False]
+    ... )
+    >>> states = np.linspace(0, 1, 5)  # [m, ...]
+    >>> float(npalp.bounds.d_max(data, states)), float(npalp.bounds.d_max(data, states, per_action=False))
+    (1.0, 0.5)
     """
     problem = make_problem(checked(data), 0.0, 0.0, metric, 1)
     queries, batch = problem.metric.as_rows(states, problem.data.state.shape[1:])
@@ -68,6 +85,14 @@ def estimate_constants(
 
     Neighbours are as in `solve`. Pairs at zero distance are left out, and for L_p so are rows that can end.
     An estimate with no pair behind it is NaN.
+
+    >>> state = np.linspace(0, 1, 5)
+    >>> data = npalp.Transitions(
+    ...     state=state, action=[0] * 5, reward=3 * state, next_state=state / 2, terminal=[False] * 5
+    ... )
+    >>> found = npalp.bounds.estimate_constants(data, neighbors=2)
+    >>> float(found.reward_lipschitz_estimate), float(found.transition_lipschitz_estimate)
+    (3.0, 0.5)
     """
     problem = make_problem(checked(data), 0.0, 0.5, metric, neighbors)
     if problem.neighbors.count < 2:

@@ -31,7 +31,18 @@ from npalp_jax.policy.greedy import action_at
 
 @pytree
 class UpperBound:
-    """At least V*, if L bounds the slope of every Q*(., a), expectations are exact and v_max is true."""
+    """At least V*, if L bounds the slope of every Q*(., a), expectations are exact and v_max is true.
+
+    `upper_bound` makes one. For states with any batch axes, `value` gives [...], `action_values` [..., A],
+    and `explore` the action to try.
+
+    >>> data = npalp.Transitions(
+    ...     state=[0, 1], action=[0, 1], reward=[0, 1], next_state=[1, 1], terminal=[False, False]
+    ... )
+    >>> bound = npalp.bounds.upper_bound(data, 2.0, 0.5, v_max=2.0)
+    >>> bound.action_values(0.0).tolist(), int(bound.explore(0.0))
+    ([1.0, 2.0], 1)
+    """
 
     metric: Metric
     cones: Cones  # [n], upside down, so that the highest is the tightest
@@ -72,10 +83,18 @@ def upper_bound(
     metric: Metric | None = None,
     actions: ArrayInput | None = None,
 ) -> UpperBound:
-    """Solve the optimistic twin, for discrete actions.
+    """Solve the optimistic twin, for discrete actions, and return an `UpperBound` on the optimal value.
 
-    v_max: the most that any state can be worth, which a log cannot tell.
-    actions: all the possible ones, by default those logged. One never sampled is worth v_max.
+    Args:
+        data, lipschitz, discount, metric: as for `solve`.
+        v_max: the most that any state can be worth, which a log cannot tell.
+        actions: all the possible ones [A, ...], by default those logged. One never sampled is worth v_max.
+
+    >>> data = npalp.Transitions(
+    ...     state=[0, 1], action=[0, 1], reward=[0, 1], next_state=[1, 1], terminal=[False, False]
+    ... )
+    >>> float(npalp.bounds.upper_bound(data, 2.0, 0.5, v_max=2.0).value(1.0))
+    2.0
     """
     problem = make_problem(checked(data), lipschitz, discount, metric, 1)
     actions, rows = rows_by_action(problem, actions)

@@ -16,6 +16,9 @@ def constraint_violation(*, d_max: ArrayLike, lipschitz: ArrayLike, true_lipschi
     """Definition 5.3: the most that a Bellman constraint missing from the LP can be violated.
 
     For a log, take `d_max` per action, and as `true_lipschitz` the largest constant of any Q*(., a).
+
+    >>> float(npalp.bounds.constraint_violation(d_max=0.25, lipschitz=2.0, true_lipschitz=2.0))
+    1.0
     """
     d_max, lipschitz, true_lipschitz = _checked(
         d_max=d_max, lipschitz=lipschitz, true_lipschitz=true_lipschitz
@@ -29,6 +32,10 @@ def approximation_error(
     """Theorem 5.5: the error that comes of an L below the true constant. As printed it would go negative.
 
     `reward_range` is the largest reward less the least. Count 0 as a reward if episodes can end.
+
+    >>> settings = {"reward_range": 1.0, "discount": 0.5, "true_lipschitz": 2.0}
+    >>> [float(npalp.bounds.approximation_error(lipschitz=value, **settings)) for value in (1.0, 3.0)]
+    [2.0, 0.0]
     """
     reward_range, discount, lipschitz, true_lipschitz = _checked(
         reward_range=reward_range, discount=discount, lipschitz=lipschitz, true_lipschitz=true_lipschitz
@@ -49,6 +56,12 @@ def value_error(
     """Theorem 5.4, in the sup norm: a bound on |V - V*| over the states that `d_max` covers.
 
     `sampling_error` bounds how far a row's backup is from its expectation: 0 for exact expectations.
+
+    The other arguments are as for `constraint_violation` and `approximation_error`.
+
+    >>> settings = {"reward_range": 1.0, "discount": 0.5, "lipschitz": 2.0, "true_lipschitz": 2.0}
+    >>> float(npalp.bounds.value_error(d_max=0.25, **settings))
+    4.0
     """
     constants = {"lipschitz": lipschitz, "true_lipschitz": true_lipschitz}
     approximation, violation, sampling, discount = jnp.broadcast_arrays(
@@ -62,7 +75,14 @@ def value_error(
 def value_lipschitz(
     *, reward_lipschitz: ArrayLike, transition_lipschitz: ArrayLike, discount: ArrayLike
 ) -> jax.Array:
-    """Theorem 5.9: a constant for V* and every Q*(., a). It is inf unless discount times L_p is below 1."""
+    """Theorem 5.9: a constant for V* and every Q*(., a). It is inf unless discount times L_p is below 1.
+
+    `reward_lipschitz` is L_r, the reward's constant in the state, and `transition_lipschitz` L_p, the
+    successor's.
+
+    >>> float(npalp.bounds.value_lipschitz(reward_lipschitz=3.0, transition_lipschitz=0.5, discount=0.5))
+    4.0
+    """
     reward, transition, discount = _checked(
         reward_lipschitz=reward_lipschitz, transition_lipschitz=transition_lipschitz, discount=discount
     )

@@ -41,7 +41,15 @@ def component_names(name: str, shape: tuple[int, ...]) -> list[str]:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Notes:
-    """What a log says about itself. `fit` hands it on to the policy. Only `angles` changes a solve."""
+    """What a log says about itself. `fit` hands it on to the policy. Only `angles` changes a solve.
+
+    state_names, action_names: one for each column. action_labels: the text of each integer action.
+    angles: state columns in radians, or a mapping of columns to their periods.
+    dropped_rows: how many rows `read` left out.
+
+    >>> npalp.Notes(state_names=["heading", "speed"], angles={0: 360}).angles
+    ((0, 360.0),)
+    """
 
     state_names: tuple[str, ...] = ()
     action_names: tuple[str, ...] = ()
@@ -65,6 +73,12 @@ class Transitions:
     valid: [n], False on padding rows, which may hold anything. episode: [n] ids.
     probability: [n, K], for K weighted successors per row. Then next_state is [n, K, ...],
     terminal is [n, K] or [n], and reward is the expected reward.
+
+    >>> data = npalp.Transitions(
+    ...     state=[0, 1], action=[0, 1], reward=[0, 1], next_state=[1, 1], terminal=[False, False]
+    ... )
+    >>> data.padded(3).valid.tolist()
+    [True, True, False]
     """
 
     # Until `checked` has made arrays of them, the fields hold whatever the caller gave, such as lists.

@@ -17,6 +17,12 @@ class Bicycle(Domain):
     """State (handlebar angle, its rate, tilt, its rate); action (torque, displacement of the rider).
 
     The reward falls from 1 when upright to 0 at `max_tilt`, where the episode ends.
+
+    The fields are the physical constants, in SI units and radians.
+
+    >>> state, reward, fell = npalp.domains.Bicycle().step(jax.random.key(0), np.zeros(4), np.zeros(2))
+    >>> state.shape, float(reward), bool(fell)
+    ((4,), 1.0, False)
     """
 
     speed: float | jax.Array = 10 / 3.6

@@ -17,7 +17,14 @@ EULER_STEPS = 100
 
 @pytree
 class CarOnHill(Domain):
-    """State (position, velocity); action a force of -4 or 4. Reward 1 at the top, -1 out of bounds."""
+    """State (position, velocity); action a force of -4 or 4. Reward 1 at the top, -1 out of bounds.
+
+    The fields are the physical constants, in SI units.
+
+    >>> state, reward, ended = npalp.domains.CarOnHill().step(jax.random.key(0), [0.99, 1.0], 4.0)
+    >>> state.shape, float(reward), bool(ended)
+    ((2,), 1.0, True)
+    """
 
     gravity: float | jax.Array = 9.81
     mass: float | jax.Array = 1.0

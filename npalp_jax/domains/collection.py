@@ -20,7 +20,13 @@ from npalp_jax.domains.domain import Domain
 
 @pytree
 class Collection:
-    """data: the valid rows first, episode by episode. overflow: how many rows did not fit."""
+    """data: the valid rows first, episode by episode. overflow: how many rows did not fit.
+
+    >>> pendulum = npalp.domains.InvertedPendulum()
+    >>> collection = npalp.domains.collect(pendulum, jax.random.key(0), 2, capacity=4, steps=3)
+    >>> int(collection.data.valid.sum()), int(collection.overflow)
+    (4, 2)
+    """
 
     data: Transitions
     overflow: jax.Array
@@ -33,6 +39,14 @@ def collect(
 
     The default `capacity` is five deviations above the usual number of rows.
     On overflow it is the latest steps that are left out, so every episode that is kept starts whole.
+
+    Returns:
+        A `Collection`, whose `data` has `capacity` rows.
+
+    >>> pendulum = npalp.domains.InvertedPendulum()
+    >>> data = npalp.domains.collect(pendulum, jax.random.key(0), 2, capacity=4, steps=3).data
+    >>> data.state.shape, data.episode.tolist()
+    ((4, 2), [0, 0, 1, 1])
     """
     episodes = positive_count(episodes, "episodes")
     steps = positive_count(domain.training_steps if steps is None else steps, "steps")

@@ -18,7 +18,39 @@ Step = tuple[jax.Array, jax.Array, jax.Array]  # next state, reward, terminal
 
 
 class Domain(abc.ABC):
-    """Pure dynamics for one state at a time; `vmap` adds the batch. Subclasses are pytrees."""
+    """Pure dynamics for one state at a time; `vmap` adds the batch.
+
+    A subclass is a dataclass registered with `jax.tree_util.register_dataclass`. It must define `step`,
+    `start` and `random_action`, and these class attributes for the calls that read them:
+
+        training_steps: the cap on an episode of `collect`.
+        random_episode_length: the mean and deviation of a random episode's steps, which size a collection.
+        evaluation_steps: the cap on an episode of `evaluate`.
+        lipschitz: the constant that `sweeps.npalp_trial` uses with `metric`.
+
+    It may replace `discount`, `notes`, `evaluation_start`, `observe` and `metric`.
+
+    >>> import dataclasses
+    >>> @jax.tree_util.register_dataclass
+    ... @dataclasses.dataclass(frozen=True)
+    ... class Cart(npalp.domains.Domain):
+    ...     gain: float = 0.5
+    ...     training_steps = evaluation_steps = 3
+    ...     random_episode_length = (3.0, 0.0)
+    ...
+    ...     def step(self, key, state, action):
+    ...         return state + self.gain * action, -abs(state[0]), abs(state[0]) > 5
+    ...
+    ...     def start(self, key):
+    ...         return jax.numpy.ones(1)
+    ...
+    ...     def random_action(self, key):
+    ...         return jax.random.uniform(key, (1,), minval=-1)
+    >>> npalp.domains.evaluate(Cart(), lambda state: -state, jax.random.key(0)).returns.tolist()
+    [-1.75]
+    >>> int(npalp.domains.collect(Cart(), jax.random.key(0), episodes=2).data.valid.sum())
+    6
+    """
 
     notes: ClassVar[Notes] = Notes()
     discount: ClassVar[float] = 0.98

@@ -25,7 +25,13 @@ STEPS_PER_CHECK = 25  # of whether any episode still runs
 
 @pytree
 class Evaluation:
-    """One entry per episode. `capped` marks the episodes that the step cap ended."""
+    """returns, discounted_returns, lengths: [episodes]. capped: marks those that the step cap ended.
+
+    >>> pendulum = npalp.domains.InvertedPendulum()
+    >>> result = npalp.domains.evaluate(pendulum, lambda state: 0.0, jax.random.key(0), steps=3)
+    >>> result.lengths.tolist(), result.capped.tolist()
+    ([3], [True])
+    """
 
     returns: Array
     discounted_returns: Array
@@ -44,6 +50,17 @@ def evaluate(
     """Run a policy, or a function from one state to an action, from the domain's evaluation starts.
 
     The policy of a failed solve earns NaN. Returns are differentiable in the domain's constants.
+
+    Args:
+        episodes: how many run side by side.
+        steps: the cap on each, by default the domain's `evaluation_steps`.
+
+    Returns:
+        An `Evaluation`, whose fields are [episodes].
+
+    >>> pendulum = npalp.domains.InvertedPendulum()
+    >>> npalp.domains.evaluate(pendulum, lambda state: 0.0, jax.random.key(0), 2, steps=3).returns.tolist()
+    [3.0, 3.0]
     """
     steps = positive_count(domain.evaluation_steps if steps is None else steps, "steps")
     episodes = positive_count(episodes, "episodes")

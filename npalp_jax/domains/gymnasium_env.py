@@ -34,6 +34,12 @@ def evaluate_gymnasium(
     A lone environment is the slowest: otherwise copies run side by side and share each call of the policy.
     A vector environment with one generator for all lanes, such as CartPole's own, takes one seed per batch.
     `discount` is by default the policy's, or 0.99 for a function.
+
+    Returns:
+        An `Evaluation`, whose fields are [episodes].
+
+    >>> npalp.domains.evaluate_gymnasium(lambda state: 0, "CartPole-v1", episodes=2, steps=3).returns.tolist()
+    [3.0, 3.0]
     """
     episodes = positive_count(episodes, "episodes")
     if discount is None:
@@ -68,6 +74,10 @@ def collect_gymnasium(
 
     `policy` may be a function of one state. Without it, actions are samples of the action space, and
     depend only on seed + i. A dictionary's arrays lie side by side in the state, in the order of its space.
+
+    >>> data = npalp.domains.collect_gymnasium("CartPole-v1", episodes=2, steps=3)
+    >>> data.state.shape, data.episode.tolist()
+    ((6, 4), [0, 0, 0, 1, 1, 1])
     """
     episodes = positive_count(episodes, "episodes")
     with lanes_of(env, episodes) as lanes:

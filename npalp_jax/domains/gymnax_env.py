@@ -17,7 +17,15 @@ from npalp_jax.metric import Metric
 
 @pytree
 class GymnaxDomain(TimeLimited):
-    """Made by `from_gymnax`. A state is the pair of an observation and the environment's own state."""
+    """Made by `from_gymnax`. A state is the pair of an observation and the environment's own state.
+
+    params: the environment's, which may be traced. steps: the cap on an episode.
+
+    >>> import gymnax
+    >>> domain = npalp.domains.from_gymnax(*gymnax.make("CartPole-v1"))
+    >>> domain.observe(domain.start(jax.random.key(0))).shape
+    (4,)
+    """
 
     params: Any  # traced, so that they can be swept
     env: Any = static()
@@ -64,7 +72,12 @@ class GymnaxDomain(TimeLimited):
 def from_gymnax(
     env: Any, params: Any = None, *, discount: float = 0.99, steps: int | None = None
 ) -> GymnaxDomain:
-    """Wrap what `gymnax.make` returns. Episodes last at most `steps`, by default the environment's limit."""
+    """Wrap what `gymnax.make` returns. Episodes last at most `steps`, by default the environment's limit.
+
+    >>> import gymnax
+    >>> npalp.domains.from_gymnax(*gymnax.make("CartPole-v1"), discount=0.95).steps
+    500
+    """
     if not all(hasattr(type(env), name) for name in ("step_env", "reset_env", "is_truncated")):
         raise InputError(f"from_gymnax takes an unwrapped environment of gymnax 1.0 or later, not {env!r}")
     params = env.default_params if params is None else params

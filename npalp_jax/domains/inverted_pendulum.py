@@ -18,7 +18,16 @@ RUNGE_KUTTA_STEPS = 10
 
 @pytree
 class InvertedPendulum(Domain):
-    """State (angle, its rate); action a force in [-50, 50]. Reward 1 - (force/50)^2 until it falls."""
+    """State (angle, its rate); action a force in [-50, 50]. Reward 1 - (force/50)^2 until it falls.
+
+    The fields are the physical constants, in SI units. force_noise: the half-width of uniform noise on the
+    force. force_levels: how many forces a random policy chooses among, if not all. effort_cost: multiplies
+    the reward's second term.
+
+    >>> state, reward, fell = npalp.domains.InvertedPendulum().step(jax.random.key(0), [0.0, 0.0], 25.0)
+    >>> state.shape, float(reward), bool(fell)
+    ((2,), 0.75, False)
+    """
 
     gravity: float | jax.Array = 9.8
     pole_mass: float | jax.Array = 2.0

@@ -22,8 +22,12 @@ Box = tuple[ArrayInput, ArrayInput]  # the least and the greatest value of each 
 class LinearlyParameterized(Domain):
     """The KWIK paper's equation 8, with features of norm at most 1 and rewards in [0, 1]. Nothing terminates.
 
-    A subclass also has `matrix` [d, n], `noise` (the deviation, one or [d]), and the boxes `state_range`
-    (what a planner should cover), `start_range` and `action_range`.
+    A subclass defines `features` and `reward`. It also has `matrix` [d, n], `noise` (the deviation, one or
+    [d]), and the boxes `state_range` (what a planner should cover), `start_range` and `action_range`.
+
+    >>> domain = npalp.domains.LinearQuadratic()
+    >>> isinstance(domain, npalp.domains.LinearlyParameterized), domain.matrix.shape
+    (True, (2, 3))
     """
 
     discount: ClassVar[float] = 0.95
@@ -64,7 +68,24 @@ class LinearlyParameterized(Domain):
 
 @pytree
 class Linear(LinearlyParameterized):
-    """The domain of a given matrix, two JAX functions of one state and action, and noise."""
+    """The domain of a given matrix, two JAX functions of one state and action, and noise.
+
+    matrix: [d, n]. feature_function gives [n], and reward_function one number. noise: its deviation.
+    state_range, start_range: (low [d], high [d]). action_range: (low [a], high [a]).
+
+    >>> box = [-1.0], [1.0]
+    >>> domain = npalp.domains.Linear(
+    ...     matrix=np.array([[1.0, 0.5]]),
+    ...     feature_function=lambda state, action: jax.numpy.concatenate([state, action]) / 2,
+    ...     reward_function=lambda state, action: 1 - abs(state[0]),
+    ...     noise=0.0,
+    ...     state_range=box,
+    ...     start_range=box,
+    ...     action_range=box,
+    ... )
+    >>> domain.step(jax.random.key(0), [0.5], [1.0])[0].tolist()
+    [0.5]
+    """
 
     matrix: Array
     feature_function: Callable[[jax.Array, jax.Array], jax.Array] = static()

@@ -18,6 +18,12 @@ class LinearQuadratic(LinearlyParameterized):
     """x' = A x + B u + noise, with reward 1 - (x'Qx + u'Ru) / c. By default a double integrator.
 
     x and u saturate at -1 and 1, which bounds the features. c, the sum of |Q| and |R|, bounds the cost.
+
+    a, q: [d, d]. b: [d, m]. r: [m, m]. noise: its deviation. start_limit: the most that |x| is at a start.
+
+    >>> state, reward, _ = npalp.domains.LinearQuadratic(noise=0.0).step(jax.random.key(0), [0, 0], [0])
+    >>> state.tolist(), float(reward)
+    ([0.0, 0.0], 1.0)
     """
 
     a: Array | Sequence[Any] = ((1.0, 0.2), (0.0, 1.0))

@@ -13,7 +13,16 @@ from npalp_jax.domains.domain import Domain
 
 
 def with_outcomes(domain: Domain, key: jax.Array, data: Transitions, outcomes: int) -> Transitions:
-    """Step each row's state and action `outcomes` times, for equally likely successors and a mean reward."""
+    """Step each row's state and action `outcomes` times, for equally likely successors and a mean reward.
+
+    Returns:
+        `Transitions` with next_state [n, outcomes, ...] and probability [n, outcomes].
+
+    >>> noisy, key = npalp.domains.InvertedPendulum(force_noise=10.0), jax.random.key(0)
+    >>> data = npalp.domains.collect(noisy, key, 2, capacity=4, steps=3).data
+    >>> npalp.domains.with_outcomes(noisy, key, data, outcomes=5).next_state.shape
+    (4, 5, 2)
+    """
     return _with_outcomes(domain, key, checked(data), positive_count(outcomes, "outcomes"))
 
 

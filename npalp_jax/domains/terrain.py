@@ -19,6 +19,10 @@ class Terrain(LinearlyParameterized):
 
     `speed` and `payoff` are tables over a grid of nodes, x first, interpolated in between. The features are
     each node's interpolation weight times (1, action), so one position tells nothing about a distant one.
+
+    >>> state, _, _ = npalp.domains.Terrain(noise=0.0).step(jax.random.key(0), [0.0, 0.0], [1.0, 0.0])
+    >>> state.shape, bool(state[0] > 0)
+    ((2,), True)
     """
 
     speed: Array | Sequence[Any] = ((0.3, 0.25, 0.3), (0.15, 0.05, 0.25), (0.1, 0.15, 0.3))

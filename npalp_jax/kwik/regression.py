@@ -32,7 +32,16 @@ ROWS_PER_SUM = 64  # few enough for a plain sum to stay within those roundings
 
 @pytree
 class Prediction:
-    """Each field leads with the batch axes of the inputs."""
+    """A learner's answer. Each field leads with the batch axes of the inputs.
+
+    prediction: [...] or [..., k]; only a guess where it is not `known`.
+    known: `q_norm` and `v_norm` are within the thresholds. rejected: a NaN, or a value past its bound.
+
+    >>> learner = npalp.kwik.fit([[1.0, 0.0]] * 4, [0.5] * 4, alpha1=0.6, alpha2=0.5)
+    >>> seen = npalp.kwik.predict(learner, np.eye(2))
+    >>> seen.known.tolist(), seen.v_norm.tolist()
+    ([True, False], [0.0, 1.0])
+    """
 
     prediction: jax.Array  # [...] or [..., k]. Where not `known`, the fit's guess, with no guarantee
     known: jax.Array
@@ -43,7 +52,14 @@ class Prediction:
 
 @pytree
 class Learner:
-    """Algorithm 1's state. `start` and `fit` make one."""
+    """Algorithm 1's state. `start` and `fit` make one.
+
+    theta: the fitted parameters, [n] or [n, k]. count: the rows stored. thresholds: alpha1 and alpha2.
+
+    >>> learner = npalp.kwik.fit([[1.0, 0.0]] * 4, [0.5] * 4, alpha1=0.6, alpha2=0.5)
+    >>> int(learner.count), np.allclose(learner.theta, [0.5, 0])
+    (4, True)
+    """
 
     settings: Settings
     count: jax.Array  # rows stored: in a stream, the unknowns so far
@@ -75,7 +91,19 @@ class Learner:
 
 
 def start(features: int, outputs: int | None = None, **options: Unpack[Options]) -> Learner:
-    """Make a learner that has seen nothing. Outputs are single numbers, or vectors of length `outputs`."""
+    """Make a learner that has seen nothing. Outputs are single numbers, or vectors of length `outputs`.
+
+    Args:
+        features: n, the length of an input.
+        alpha1, alpha2: the most that |q| and |v| may be at a known input.
+        epsilon, delta: in their place. Known predictions are within epsilon, with probability 1 - delta.
+        noise: the noise's sub-Gaussian scale, for use with epsilon.
+        input_bound, parameter_bound, output_bound: the most that |x|, |theta| and |y| may be.
+
+    >>> learner = npalp.kwik.start(2, alpha1=0.6, alpha2=0.5)
+    >>> bool(learner.predict([1.0, 0.0]).known)
+    False
+    """
     n, k = positive_count(features, "features"), 1 if outputs is None else positive_count(outputs, "outputs")
     if n > MAX_FEATURES:
         raise InputError(f"{n:,} features are past the limit of {MAX_FEATURES:,}")
@@ -96,6 +124,10 @@ def predict(learner: Learner, inputs: ArrayInput) -> Prediction:
     """Predict at one input [n], or at inputs with any leading batch axes.
 
     A NaN or an input past `input_bound` raises; if it is traced, it is marked `rejected`.
+
+    >>> learner = npalp.kwik.fit([[1.0, 0.0]] * 4, [0.5] * 4, alpha1=0.6, alpha2=0.5)
+    >>> npalp.kwik.predict(learner, np.eye(2)).known.tolist()
+    [True, False]
     """
     return _predict(learner, checked_inputs(learner, inputs))
 
@@ -104,6 +136,10 @@ def update(learner: Learner, input: ArrayInput, output: ArrayInput) -> tuple[Lea
     """Take one step of Algorithm 1: predict, and store the pair if the input was unknown.
 
     Returns the new learner and the prediction made before the output was seen. A rejected pair is not stored.
+
+    >>> learner, before = npalp.kwik.update(npalp.kwik.start(2, alpha1=0.6, alpha2=0.5), [1.0, 0.0], 0.5)
+    >>> bool(before.known), int(learner.count)
+    (False, 1)
     """
     input = checked_inputs(learner, input)
     if input.ndim != 1:
@@ -124,12 +160,24 @@ def fit(
 
     Rows that are not `valid` may hold anything. A bad valid row raises; if it is traced, it is left out,
     which shows as a `count` below the number of valid rows.
+
+    options: as for `start`.
+
+    >>> learner = npalp.kwik.fit([[1.0, 0.0]] * 4, [0.5] * 4, alpha1=0.6, alpha2=0.5)
+    >>> round(float(learner.predict([0.5, 0.0]).prediction), 3)
+    0.25
     """
     return _fit(*checked_rows(None, inputs, outputs, valid, options))
 
 
 def unknown_bound(features: int, outputs: int = 1, **options: Unpack[Options]) -> Array:
-    """Return the most unknowns that any stream, however long or hostile, can draw from such a learner."""
+    """Return the most unknowns that any stream, however long or hostile, can draw from such a learner.
+
+    The arguments are those of `start`.
+
+    >>> int(npalp.kwik.unknown_bound(2, alpha1=1.0, alpha2=1.0))
+    7
+    """
     settings = checked_settings(options, positive_count(outputs, "outputs"))
     return settings.unknown_bound(positive_count(features, "features"))
 

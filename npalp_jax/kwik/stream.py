@@ -25,6 +25,10 @@ class Trace(Prediction):
     """What the learner predicted at each input, before it saw that output, and the learner at the end.
 
     Here `prediction` is 0 wherever the input was not `known`.
+
+    >>> trace = npalp.kwik.regress([[1.0, 0.0]] * 4, [0.5] * 4, alpha1=0.6, alpha2=0.5)
+    >>> np.allclose(trace.prediction, [0, 0, 0, 0.5]), int(trace.learner.count)
+    (True, 3)
     """
 
     learner: Learner
@@ -42,6 +46,9 @@ def regress(
 
     Give the settings of a new learner, or a `learner` to go on from. A NaN or a value past its bound raises;
     if it is traced, its row is skipped and marked `rejected`, as are rows that are not `valid`.
+
+    >>> npalp.kwik.regress([[1.0, 0.0]] * 4, [0.5] * 4, alpha1=0.6, alpha2=0.5).known.tolist()
+    [False, False, False, True]
     """
     return _regress(*regression.checked_rows(learner, inputs, outputs, valid, options))
 

@@ -67,6 +67,18 @@ def homotopy(
 
     Values are linear from each point to the next, with the slope given at the lower one. Points after the
     last kink have L = inf and NaN values. Kinks closer than rounding merge, so prefer float64.
+
+    Args:
+        data, discount, metric, neighbors: as for `solve`.
+
+    Returns:
+        A `Path` of `breakpoints` + 1 points.
+
+    >>> data = npalp.Transitions(
+    ...     state=[-9, 3, 1], action=[0, 0, 0], reward=[0, 4, 2], next_state=[0, 0, 0], terminal=[0, 1, 1]
+    ... )
+    >>> npalp.homotopy(data, 0.0, 0.5, breakpoints=2).lipschitz.tolist()
+    [0.0, 1.0, inf]
     """
     problem = make_problem(checked(data), lipschitz, discount, metric, neighbors)
     if problem.lipschitz.ndim:

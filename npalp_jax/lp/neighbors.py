@@ -25,6 +25,12 @@ class Neighbors:
     discrete: only equal actions are neighbours. By default, true of integer and boolean actions.
     action_scale: a number, or one per action column, that multiplies continuous actions before they join
     the embedded state. By default 1 in `solve`, and the inverse deviation in `fit`.
+
+    >>> data = npalp.Transitions(
+    ...     state=[0, 0], action=[0, 0], reward=[0, 1], next_state=[0, 0], terminal=[True, True]
+    ... )
+    >>> npalp.solve(data, 2.0, 0.5, neighbors=npalp.Neighbors(count=2)).q.tolist()
+    [0.5, 0.5]
     """
 
     count: int = static()

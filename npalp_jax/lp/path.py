@@ -27,7 +27,17 @@ from npalp_jax.policy.basic import basic_cones
 
 @pytree
 class Path:
-    """Solutions at G values of the Lipschitz constant."""
+    """Solutions at G values of the Lipschitz constant, from `path` or `homotopy`.
+
+    lipschitz, error_bound, status: [G]. q, and its slope in L: [G, n].
+    basic_samples: [G], how many samples the policy needs.
+
+    >>> data = npalp.Transitions(
+    ...     state=[0, 1], action=[0, 1], reward=[0, 1], next_state=[1, 1], terminal=[False, False]
+    ... )
+    >>> npalp.path(data, [0.5, 2.0, 4.0], 0.5).check().basic_samples.tolist()
+    [1, 2, 2]
+    """
 
     lipschitz: jax.Array  # [G]
     q: jax.Array  # [G, n]: as `Solution.q`
@@ -116,7 +126,21 @@ def path(
     metric: Metric | None = None,
     neighbors: int | Neighbors = 1,
 ) -> Path:
-    """Solve exactly at each L of a grid, in any order, starting each solve from its neighbour's answer."""
+    """Solve exactly at each L of a grid, in any order, starting each solve from its neighbour's answer.
+
+    Args:
+        data, discount, metric, neighbors: as for `solve`.
+        lipschitz: the grid [G].
+
+    Returns:
+        A `Path`, with values q [G, n].
+
+    >>> data = npalp.Transitions(
+    ...     state=[0, 1], action=[0, 1], reward=[0, 1], next_state=[1, 1], terminal=[False, False]
+    ... )
+    >>> npalp.path(data, [0.5, 2.0, 4.0], 0.5).q.shape
+    (3, 2)
+    """
     grid = as_float(as_array(lipschitz, "lipschitz"))
     if grid.ndim != 1 or not grid.size:
         raise InputError(f"lipschitz must be a list of values to solve at, not shape {grid.shape}")

@@ -12,7 +12,19 @@ from npalp_jax.policy import Policy
 
 @pytree
 class Solution(Work):
-    """The answer to one program, or to a batch under vmap."""
+    """The answer to one program, or to a batch under vmap.
+
+    q: [n], each row's backed-up value. dual: [n], its discounted use. policy: acts on those values.
+    status: a `Status` code. residual: the largest Bellman residual.
+    error_bound: no value is further than this from the LP's exact solution.
+
+    >>> data = npalp.Transitions(
+    ...     state=[0, 1], action=[0, 1], reward=[0, 1], next_state=[1, 1], terminal=[False, False]
+    ... )
+    >>> solution = npalp.solve(data, 2.0, 0.5).check()
+    >>> solution.q.tolist(), bool(solution.converged)
+    ([1.0, 2.0], True)
+    """
 
     q: jax.Array  # [n]: each row's backed-up value, in input order; -inf on padding
     dual: jax.Array  # [n]: each row's dual weight, its discounted use from one start at every successor

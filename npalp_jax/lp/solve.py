@@ -36,10 +36,27 @@ def solve(
 ) -> Solution:
     """Solve the non-parametric approximate LP on the device. Composes with jit, vmap, grad and shard_map.
 
-    lipschitz: one number, or one per integer action id. metric: Euclidean by default.
-    neighbors: how many nearby samples each backup averages. solver: `PDHG()` by default.
-    mesh: devices that share every search over pairs. The answer is that of one device.
-    Unusable values raise `InputError`; if they are traced, they give a failed `status` and NaN values.
+    Args:
+        data: n transitions.
+        lipschitz: the most that value may change per unit of distance. One number, or one per integer action.
+        discount: in [0, 1).
+        metric: Euclidean by default.
+        neighbors: how many nearby samples each backup averages.
+        solver: `PDHG()` by default.
+        mesh: devices that share every search over pairs. The answer is that of one device.
+
+    Returns:
+        A `Solution`, with each row's value q [n] and the policy.
+
+    Raises:
+        InputError: for unusable values. If they are traced, they give a failed `status` and NaN values.
+
+    >>> data = npalp.Transitions(
+    ...     state=[0, 1], action=[0, 1], reward=[0, 1], next_state=[1, 1], terminal=[False, False]
+    ... )
+    >>> solution = npalp.solve(data, lipschitz=2.0, discount=0.5)
+    >>> solution.q.tolist(), int(solution.policy.act(0.9))
+    ([1.0, 2.0], 1)
     """
     return solve_problem(
         make_problem(checked(data), lipschitz, discount, metric, neighbors, mesh), solver, data

@@ -18,6 +18,13 @@ class PDHG:
     crossover; without, 5e-4 (1 - discount), for an error under 1e-3, or float rounding if that is more.
     max_iterations: PDHG's cap. By default the steps of 300 restarts with crossover, and of 1,000 without.
     max_pricings: the crossover's cap.
+
+    >>> data = npalp.Transitions(
+    ...     state=[0, 1], action=[0, 1], reward=[0, 1], next_state=[1, 1], terminal=[False, False]
+    ... )
+    >>> solution = npalp.solve(data, 2.0, 0.5, solver=npalp.PDHG(crossover=False))
+    >>> bool(solution.error_bound < 0.01), int(solution.crossover_iterations)
+    (True, 0)
     """
 
     crossover: bool = static(True)
@@ -28,7 +35,16 @@ class PDHG:
 
 @pytree
 class PolicyIteration:
-    """The crossover from a cold start, for at most `max_pricings` passes over all pairs."""
+    """The crossover from a cold start, for at most `max_pricings` passes over all pairs.
+
+    It gives the default solver's values, and is the faster of the two on a CPU.
+
+    >>> data = npalp.Transitions(
+    ...     state=[0, 1], action=[0, 1], reward=[0, 1], next_state=[1, 1], terminal=[False, False]
+    ... )
+    >>> npalp.solve(data, 2.0, 0.5, solver=npalp.PolicyIteration()).q.tolist()
+    [1.0, 2.0]
+    """
 
     max_pricings: ArrayLike = MAX_PRICINGS
 

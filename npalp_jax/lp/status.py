@@ -12,7 +12,14 @@ from npalp_jax.errors import ConvergenceError, InputError
 
 
 class Status(enum.IntEnum):
-    """How a solve ended. After any status but the first two, every value is NaN."""
+    """How a solve ended. After any status but the first two, every value is NaN.
+
+    >>> data = npalp.Transitions(
+    ...     state=[0, 1], action=[0, 1], reward=[0, 1], next_state=[1, 1], terminal=[False, False]
+    ... )
+    >>> npalp.Status(int(jax.jit(npalp.solve)(data, -1.0, 0.5).status)).name
+    'INVALID_LIPSCHITZ'
+    """
 
     CONVERGED = 0
     ITERATION_LIMIT = 1

@@ -34,6 +34,12 @@ class Metric:
     k(s) is `function(params, s)`, or else f(s - center) times `weight`, with s flattened. f puts each of
     the a `angles` on a circle: its sine takes its column, and one less its cosine is appended.
     weight is None, a scale per coordinate [d + a], or a matrix [d + a, e]. `Metric()` is Euclidean.
+
+    Make one with `euclidean`, `standardized`, `pca`, `scaled`, `linear` or `from_function`.
+    norm is 1, 2 or `math.inf`.
+
+    >>> npalp.Metric.scaled([3.0, 2.0]).distance([[0.0, 0.0]], [[1.0, 2.0]]).tolist()
+    [5.0]
     """
 
     # Only this package reads the fields but `norm`. They stay flat, since checkpoints name them by path.

@@ -35,6 +35,13 @@ def alp(
     features: a JAX function from one state to a vector. constant: add the feature that is 1 everywhere.
     states: by default the logged ones. relevance: a weight for each of them; by default all alike.
     Composes with jit, vmap and `sweep` through a host callback. `status` tells of an unbounded program.
+
+    >>> data = npalp.Transitions(
+    ...     state=[0, 1], action=[0, 1], reward=[0, 1], next_state=[1, 1], terminal=[False, False]
+    ... )
+    >>> solution = npalp.parametric.alp(data, lambda state: state[None], discount=0.5)
+    >>> float(solution.offset), solution.weights.tolist()
+    (1.0, [1.0])
     """
     return _solve(data, features, discount, None, relevance, states, constant)
 
@@ -51,6 +58,12 @@ def ralp(
     """Solve `alp` with the 1-norm of the weights at most `psi` (Petrik, Taylor, Parr and Zilberstein, 2010).
 
     The constant feature is added and is exempt from the bound, so the program always has a solution.
+
+    >>> data = npalp.Transitions(
+    ...     state=[0, 1], action=[0, 1], reward=[0, 1], next_state=[1, 1], terminal=[False, False]
+    ... )
+    >>> npalp.parametric.ralp(data, lambda state: state[None], discount=0.5, psi=0.25).weights.tolist()
+    [0.25]
     """
     psi = as_float(as_array(psi, "psi"))
     if psi.ndim or not (is_traced(psi) or 0 <= psi < np.inf):

@@ -16,7 +16,12 @@ MAX_FEATURES = 100_000
 
 @pytree
 class GaussianFeatures:
-    """exp(-|k(s) - c|^2 / (2 sigma^2)) for each of `centers` [f, e], where k is the metric's map."""
+    """exp(-|k(s) - c|^2 / (2 sigma^2)) for each of `centers` [f, e], where k is the metric's map.
+
+    >>> features = npalp.parametric.GaussianFeatures.grid(0.0, 1.0, count=2, sigma=1.0)
+    >>> np.allclose(features([0.0]), [1, np.exp(-0.5)])
+    True
+    """
 
     centers: Array
     sigma: Array

@@ -16,7 +16,15 @@ PIVOTS_PER_ROW, INTERIOR_ITERATIONS = 20, 300  # the caps of one solve
 
 
 class Status(enum.IntEnum):
-    """How a parametric program ended. After any status but the first, the weights are NaN."""
+    """How a parametric program ended. After any status but the first, the weights are NaN.
+
+    >>> data = npalp.Transitions(
+    ...     state=[0, 1], action=[0, 1], reward=[0, 1], next_state=[1, 1], terminal=[False, False]
+    ... )
+    >>> solution = npalp.parametric.alp(data, lambda state: 0 * state[None], 0.5, constant=False)
+    >>> npalp.parametric.Status(int(solution.status)).name
+    'INFEASIBLE'
+    """
 
     CONVERGED = 0
     UNBOUNDED = 1

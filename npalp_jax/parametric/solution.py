@@ -29,7 +29,15 @@ _CAUSES = {
 
 @pytree
 class LinearSolution:
-    """V(s) = offset + features(s) . weights."""
+    """V(s) = offset + features(s) . weights [f], from `alp` or `ralp`. `lookahead` makes a policy of it.
+
+    >>> data = npalp.Transitions(
+    ...     state=[0, 1], action=[0, 1], reward=[0, 1], next_state=[1, 1], terminal=[False, False]
+    ... )
+    >>> solution = npalp.parametric.alp(data, lambda state: state[None], 0.5).check()
+    >>> solution.value([0.0, 1.0]).tolist()
+    [1.0, 2.0]
+    """
 
     weights: jax.Array  # [f]
     offset: jax.Array  # the constant feature's weight

@@ -15,7 +15,14 @@ from npalp_jax.errors import ConvergenceError, InputError
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ExactSolution:
-    """NumPy arrays in float64, for S states and A actions."""
+    """NumPy arrays in float64, for S states and A actions.
+
+    value, policy: [S]. q: [S, A]. occupancy: [S, A], the dual: each pair's discounted visits.
+
+    >>> solution = npalp.parametric.exact([[[1.0], [0.0]]], reward=[[1.0, 1.5]], discount=0.5)
+    >>> solution.q.tolist(), solution.occupancy.tolist()
+    ([[2.0, 1.5]], [[2.0, 0.0]])
+    """
 
     value: np.ndarray  # [S]
     q: np.ndarray  # [S, A]
@@ -30,6 +37,10 @@ def exact(
 
     transition: [S, A, S], or a SciPy sparse matrix [S A, S]. A row of zeros ends the episode.
     reward: [S, A]. relevance: [S], positive; it changes the dual alone.
+
+    >>> solution = npalp.parametric.exact([[[1.0], [0.0]]], reward=[[1.0, 1.5]], discount=0.5)
+    >>> solution.value.tolist(), solution.policy.tolist()
+    ([2.0], [0])
     """
     if is_traced(transition, reward, discount, relevance):
         raise InputError("exact runs on the host: call it outside jit and vmap")

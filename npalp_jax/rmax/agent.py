@@ -33,7 +33,21 @@ class Decision(NamedTuple):
 
 @pytree
 class Agent:
-    """The agent's whole state. It never changes in place. `kwik.rmax` makes one."""
+    """The agent's whole state. It never changes in place. `kwik.rmax` makes one.
+
+    `act` gives an action, and `observe` the agent after a transition. steps: how many it has observed.
+    unknowns: how many of those were unknown.
+
+    >>> domain = npalp.domains.LinearQuadratic()
+    >>> states = npalp.kwik.grid(domain.state_range, 3)
+    >>> agent = npalp.kwik.for_domain(domain, states=states, alpha1=0.5, alpha2=0.5)
+    >>> state = np.array([0.5, 0.0])
+    >>> action = agent.act(state)
+    >>> next_state, reward, _ = domain.step(jax.random.key(0), state, action)
+    >>> agent, _ = agent.observe(state, action, reward, next_state)
+    >>> int(agent.steps), int(agent.unknowns)
+    (1, 1)
+    """
 
     model: Model
     planner: Planner

@@ -72,6 +72,21 @@ def rmax(
     policy's `epsilon` and `delta`; or `learner`. The planner is NP-ALP, given `lipschitz`; or `planner`.
     margin: Algorithm 1 stores a pair unless it would be known at thresholds this much tighter; by default 2.
     noise_points [K, d]: standard normal points for the expectation. By default 2 d, exact for cubics.
+
+    >>> agent = npalp.kwik.rmax(
+    ...     features=lambda state, action: jax.numpy.append(state, action) / 2,
+    ...     reward=lambda state, action: 1 - abs(state[0]),
+    ...     states=npalp.kwik.grid(([-1.0], [1.0]), 5),
+    ...     actions=[-0.5, 0.5],
+    ...     discount=0.9,
+    ...     noise=0.0,
+    ...     alpha1=0.5,
+    ...     alpha2=0.5,
+    ...     parameter_bound=3.0,
+    ...     lipschitz=5.0,
+    ... )
+    >>> abs(float(agent.act([0.5])))
+    0.5
     """
     states = _rows(as_float(as_array(states, "states")), "states")
     if states.ndim != 2:
@@ -127,6 +142,14 @@ def for_domain(domain: LinearlyParameterized, *, learn_reward: bool = False, **a
     """Call `rmax` with what the paper lets an agent know of a domain, and a grid of states.
 
     Of M it is told only a bound on the rows' norms: twice the largest. `arguments` replace any of this.
+
+    domain: a `LinearlyParameterized` one. learn_reward: do not tell the agent the reward function.
+
+    >>> domain = npalp.domains.LinearQuadratic()
+    >>> states = npalp.kwik.grid(domain.state_range, 3)
+    >>> agent = npalp.kwik.for_domain(domain, states=states, alpha1=0.5, alpha2=0.5)
+    >>> agent.act([0.5, 0.0]).shape
+    (1,)
     """
     if not isinstance(domain, LinearlyParameterized):
         raise InputError(f"{type(domain).__name__} has no features: give your own to kwik.rmax")
@@ -149,7 +172,11 @@ def for_domain(domain: LinearlyParameterized, *, learn_reward: bool = False, **a
 
 
 def grid(box: Box | Array, points: int) -> Array:
-    """Return the rows [points^d, d] of an even grid over a box (low, high)."""
+    """Return the rows [points^d, d] of an even grid over a box (low, high).
+
+    >>> npalp.kwik.grid(([0.0, 0.0], [1.0, 2.0]), 2).tolist()
+    [[0.0, 0.0], [0.0, 2.0], [1.0, 0.0], [1.0, 2.0]]
+    """
     low, high = _checked_box(box, "the grid's box").reshape(2, 1, -1)
     _require_plannable(positive_count(points, "points") ** low.size)
     shares = np.meshgrid(*[np.linspace(0, 1, points)] * low.size, indexing="ij")

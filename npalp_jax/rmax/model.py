@@ -18,6 +18,11 @@ class ModelLearner(Protocol):
     """What the agent asks of a learner, a pytree whose shapes never change. `kwik.Learner` is one.
 
     It has an output for each state coordinate, and a last one for the reward if that is learned.
+
+    >>> learner = npalp.kwik.start(features=2, outputs=1, alpha1=0.5, alpha2=0.5)
+    >>> learner, before = learner.update([1.0, 0.0], [0.5])
+    >>> bool(before.known), learner.predict(np.eye(2)).prediction.shape
+    (False, (2, 1))
     """
 
     def predict(self, inputs: ArrayLike) -> Prediction:
@@ -29,7 +34,12 @@ class ModelLearner(Protocol):
 
 @pytree
 class TrueModel:
-    """A learner that is handed M [k, n], and so knows every input from the start."""
+    """A learner that is handed M [k, n], and so knows every input from the start.
+
+    >>> seen = npalp.kwik.TrueModel(matrix=np.array([[1.0, 2.0]])).predict(np.eye(2))
+    >>> seen.prediction.tolist(), seen.known.tolist()
+    ([[1.0], [2.0]], [True, True])
+    """
 
     matrix: Array
 
@@ -96,7 +106,15 @@ class Task:
 
 @pytree
 class Model:
-    """The MDP that the planner solves."""
+    """The MDP that the planner solves. settings: what the agent was told. learner: what it has learned.
+
+    >>> domain = npalp.domains.LinearQuadratic()
+    >>> states = npalp.kwik.grid(domain.state_range, 3)
+    >>> agent = npalp.kwik.for_domain(domain, states=states, alpha1=0.5, alpha2=0.5)
+    >>> data = agent.model.transitions(*agent.model.settings.pairs())
+    >>> data.state.shape, bool(data.terminal.any())  # an unknown pair is terminal
+    ((27, 2), True)
+    """
 
     settings: Task
     learner: ModelLearner

@@ -25,7 +25,14 @@ LEAST_GAIN = 32  # in roundings of the largest value; switching actions for less
 
 
 class Planner(Protocol):
-    """What the agent asks of a planner, a pytree whose shapes do not change after its first plan."""
+    """What the agent asks of a planner, a pytree whose shapes do not change after its first plan.
+
+    >>> domain = npalp.domains.LinearQuadratic()
+    >>> states = npalp.kwik.grid(domain.state_range, 3)
+    >>> agent = npalp.kwik.for_domain(domain, states=states, alpha1=0.5, alpha2=0.5)
+    >>> agent.planner.value(np.zeros((1, 2), np.float32)).shape
+    (1,)
+    """
 
     def plan(self, model: Model) -> Self:
         """Return the planner with this model solved."""
@@ -101,7 +108,15 @@ class LipschitzPlanner:
 def lipschitz_planner(
     lipschitz: ArrayInput, *, metric: Metric | None = None, solver: Solver | None = None
 ) -> LipschitzPlanner:
-    """Make the NP-ALP planner. The metric is Euclidean by default, and the solver `PolicyIteration()`."""
+    """Make the NP-ALP planner. The metric is Euclidean by default, and the solver `PolicyIteration()`.
+
+    >>> domain = npalp.domains.LinearQuadratic()
+    >>> states = npalp.kwik.grid(domain.state_range, 3)
+    >>> agent = npalp.kwik.for_domain(domain, states=states, alpha1=0.5, alpha2=0.5)
+    >>> planner = npalp.kwik.lipschitz_planner(10.0).plan(agent.model)
+    >>> round(float(planner.value(np.ones((1, 2), np.float32))[0]))  # unknown, so worth 1 / (1 - 0.95)
+    20
+    """
     if not isinstance(metric, Metric | None):
         raise InputError(f"metric must be an npalp.Metric, not {type(metric).__name__}")
     lipschitz = checked_number(lipschitz, "lipschitz", AT_LEAST_ZERO)

@@ -24,6 +24,18 @@ _SHARE: Rule = "from 0 to 1", lambda value: (value >= 0) & (value <= 1)
 
 @pytree
 class Run:
+    """What `run` returns.
+
+    data: a row for each step. known, rejected: [steps]. agent: the agent after the last step.
+
+    >>> domain = npalp.domains.LinearQuadratic()
+    >>> states = npalp.kwik.grid(domain.state_range, 3)
+    >>> agent = npalp.kwik.for_domain(domain, states=states, alpha1=0.5, alpha2=0.5)
+    >>> run = npalp.kwik.run(agent, domain, jax.random.key(0), steps=3)
+    >>> bool(run.known[0]), int(run.agent.steps)
+    (False, 3)
+    """
+
     data: Transitions  # one row a step, with episode numbers
     known: jax.Array  # [steps]: whether the pair taken was known
     rejected: jax.Array  # [steps]: the agent could not act, or refused the transition. The reward is then NaN
@@ -45,6 +57,12 @@ def run(
     An episode ends at a terminal state or after `episode_steps`, by default the domain's `training_steps`.
     The first starts at `state`, if given. random_share, one number or one a step, is the chance of a random
     action. A rejected step raises; in a trace it is marked, and its reward is NaN.
+
+    >>> domain = npalp.domains.LinearQuadratic()
+    >>> states = npalp.kwik.grid(domain.state_range, 3)
+    >>> agent = npalp.kwik.for_domain(domain, states=states, alpha1=0.5, alpha2=0.5)
+    >>> npalp.kwik.run(agent, domain, jax.random.key(0), steps=3).data.state.shape
+    (3, 2)
     """
     if not isinstance(agent, Agent):
         raise InputError(

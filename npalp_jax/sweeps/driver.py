@@ -60,6 +60,14 @@ def sweep(
     out: a folder that keeps each finished chunk; the same call resumes from it.
     chunk: the most runs in one compiled call. memory: the most bytes to use on a device; by default half.
     devices: by default all. After `jax.distributed.initialize`, make the same call in every process.
+
+    Returns:
+        `sweeps.Runs`, whose table has a row for each run.
+
+    >>> def experiment(key, scale):
+    ...     return {"draw": scale * jax.random.uniform(key)}
+    >>> npalp.sweep(experiment, seeds=2, grid={"scale": [1.0, 2.0]}).table.columns.tolist()
+    ['seed', 'scale', 'draw', 'failed']
     """
     plan, values = planned(seeds, grid, static)
     chunk = None if chunk is None else positive_count(chunk, "chunk")
@@ -101,7 +109,12 @@ def sweep(
 
 
 def load(folder: str | os.PathLike[str], *, partial: bool = False) -> Runs:
-    """Read a sweep's folder without its experiment. An unfinished sweep needs `partial=True`."""
+    """Read a sweep's folder without its experiment. An unfinished sweep needs `partial=True`.
+
+    >>> _ = npalp.sweep(jax.random.uniform, seeds=2, out="runs")
+    >>> npalp.sweeps.load("runs").table["seed"].tolist()
+    [0, 1]
+    """
     held = Folder.existing(folder)
     pieces = [
         (rows[indices], outputs)

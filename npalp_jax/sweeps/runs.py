@@ -15,7 +15,15 @@ from npalp_jax.sweeps.statistics import estimates
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Runs:
-    """table: one row per run, with `seed`, the `settings`, the experiment's outputs, and `failed`."""
+    """The results of a sweep.
+
+    table: one row per run, with `seed`, the settings, the experiment's outputs, and `failed`.
+    settings: the names of the grid's columns.
+
+    >>> runs = npalp.sweep(jax.random.uniform, seeds=2)
+    >>> runs.outputs, runs.summary()["runs"].tolist()
+    (('result',), [2])
+    """
 
     table: pd.DataFrame
     settings: tuple[str, ...]

@@ -27,6 +27,20 @@ def trial(
     """Collect, learn and evaluate. The run fails if the learner does, or if the log did not fit its table.
 
     The same key gives every learner the same log and the same test starts.
+
+    Args:
+        episodes, test_episodes: how many to learn from, and to evaluate on.
+        learner: from a log to a policy, or a function of one state, and whether it converged.
+        steps: the cap on a test episode, by default the domain's.
+
+    Returns:
+        One number each of "return", "discounted_return", "length", "transitions" and "failed".
+
+    >>> def idle(data):
+    ...     return lambda state: 0.0, jax.numpy.bool_(True)
+    >>> pendulum = npalp.domains.InvertedPendulum()
+    >>> float(npalp.sweeps.trial(jax.random.key(0), pendulum, 2, idle, steps=3)["return"])
+    3.0
     """
     train, test = jax.random.split(key)
     collection = domains.collect(domain, train, episodes)
@@ -52,7 +66,15 @@ def npalp_trial(
     test_episodes: int = 1,
     steps: int | None = None,
 ) -> dict[str, jax.Array]:
-    """Run a `trial` of NP-ALP, with the domain's metric and discount, and by default its L."""
+    """Run a `trial` of NP-ALP, with the domain's metric and discount, and by default its L.
+
+    `lipschitz`, `neighbors` and `solver` are as for `solve`. The rest, and the result, are as for `trial`.
+
+    >>> pendulum, solver = npalp.domains.InvertedPendulum(), npalp.PolicyIteration()
+    >>> result = npalp.sweeps.npalp_trial(jax.random.key(0), pendulum, 2, solver=solver, steps=3)
+    >>> float(result["length"]), bool(result["failed"])
+    (3.0, False)
+    """
     lipschitz = domain.lipschitz if lipschitz is None else lipschitz
 
     def learner(data: Transitions) -> tuple[Policy, jax.Array]:
