@@ -1,6 +1,7 @@
 """`fit` with nothing to tune, its judge and its report."""
 
 import dataclasses
+import itertools
 import json
 
 import jax
@@ -14,6 +15,10 @@ from npalp_jax.data.repeats import pooled
 from npalp_jax.data.transitions import checked
 from npalp_jax.model.dataset import Dataset
 from npalp_jax.model.invariants import Invariants
+from npalp_jax.model.rollouts import LANES
+from npalp_jax.model.rollouts import roll_out as roll_out_in_model
+from npalp_jax.tuning.metrics import MetricProposals
+from npalp_jax.tuning.refine import refined_matrix
 from tests.problems import log_of
 
 QUICK = npalp.PolicyIteration()
@@ -113,7 +118,7 @@ def test_given_settings_are_kept():
     np.testing.assert_allclose(plain.metric.weight, 1 / DATA.state.std(axis=0), rtol=1e-6)
 
 
-def test_a_simulator_can_judge_and_the_gradient_refines():
+def test_a_function_can_judge_and_ranks_the_refined_metric():
     # This judge wants the value of a probe to be -1, which no model of the log would.
     policy = fit(judge=lambda policy: -abs(policy.value([0.5, 0, 0]) + 1), refine=True)
     assert policy.report.judge == "simulator"
@@ -122,16 +127,39 @@ def test_a_simulator_can_judge_and_the_gradient_refines():
     assert "refined" in {trial.metric for trial in policy.report.trials}
 
 
-def test_the_judge_is_pessimistic_off_the_data_and_says_when_the_log_is_as_good(tuned):
-    guided = roll_out(expert, STARTS[:EPISODES])
+def test_refinement_shrinks_a_column_that_the_values_ignore():
+    dataset = Dataset(checked(DATA), 0)
+    metrics = MetricProposals(dataset, None, "standardised")
+    metrics.kept = np.ones(3, bool)  # the column of noise too
+    start = metrics.mapping("even", np.eye(3))
+    matrix = refined_matrix(dataset, dataset.sample, metrics, start, 2.0, DISCOUNT, npalp.Neighbors(count=1))
+    position, _, noise = np.linalg.norm(matrix, axis=1)
+    assert noise < 0.5 * position
+
+
+def test_the_judge_is_pessimistic_off_the_data(tuned):
     reckless = dataclasses.replace(tuned, action=np.full_like(tuned.action, 3))
-    for data in (DATA, guided):
-        estimate = npalp.estimate(reckless, data)
-        assert estimate.unknown_share > 0.95
-        assert estimate.estimated_return == pytest.approx(STEPS * data.reward.min(), rel=0.15)
-    estimate = npalp.estimate(tuned, guided)
-    assert not estimate.beats_log
-    assert "cannot show" in str(estimate)
+    for data in (DATA, roll_out(expert, STARTS[:EPISODES])):
+        model, random = npalp.model.learn(data, DISCOUNT), np.random.default_rng(0)
+        returns = roll_out_in_model(model, reckless, STARTS[:LANES], STEPS, random)
+        assert returns.unknown.mean() > 0.95
+        assert returns.total.mean() == pytest.approx(STEPS * data.reward.min(), rel=0.15)
+
+
+def test_a_tuned_policy_does_not_beat_an_experts_log(tuned):
+    assert not npalp.estimate(tuned, roll_out(expert, STARTS[:EPISODES])).beats_log
+
+
+def test_a_trial_that_outscores_the_chosen_one_says_why_it_lost():
+    def score(trial):
+        return trial.score if trial.final_score is None else trial.final_score
+
+    # A judge that grows stricter leaves those that dropped out early with the higher scores.
+    calls = itertools.count()
+    report = fit(metric=npalp.Metric(), judge=lambda policy: -max(next(calls), 12)).report
+    higher = [score(trial) > score(report.chosen) for trial in report.trials]
+    assert any(higher)
+    assert [", but " in str(trial) for trial in report.trials] == higher
 
 
 def test_the_report_is_saved_printed_and_drawn(tuned, tmp_path, capsys):
@@ -185,10 +213,16 @@ def test_noise_is_told_from_smooth_dynamics():
 
 def test_endings_are_learned_as_a_sharp_boundary():
     fell = abs(DATA.next_state[:, 0]) > 1
-    dataset = Dataset(checked(dataclasses.replace(DATA, terminal=fell)), 0)
-    ending = dataset.regressions.termination
+    model = npalp.model.learn(dataclasses.replace(DATA, terminal=fell), DISCOUNT)
     assert 20 < fell.sum() < 200
-    assert ((ending.model(ending.inputs)[:, 0] > 0.5) == fell).mean() > 0.99
+    # Steps that the model never saw, which land a little to either side of the boundary.
+    random = np.random.default_rng(3)
+    state, action = random.uniform(-1, 1, (2000, 3)) * [1.1, 0.5, 1], random.uniform(-1, 1, 2000)
+    beyond = abs(step(random, state, action)[0][:, 0]) - 1
+    centered, seeds = model.dynamics.encoding.state.centered(state), np.zeros(2000, np.int32)
+    ending = np.asarray(model.dynamics.step(centered, np.float32(action), np.int32(0), seeds).termination)
+    assert ending[(beyond > -0.1) & (beyond < -0.02)].mean() < 0.05
+    assert ending[(beyond > 0.02) & (beyond < 0.1)].mean() > 0.95
 
 
 def test_rollouts_are_put_back_on_the_circle():
@@ -217,11 +251,11 @@ def test_a_sample_of_a_shuffled_log_is_whole_episodes_and_long_runs(seed):
     episodes = find_episodes(log)
     assert sorted(episodes.lengths) == sorted(lengths)
     sample = sample_runs(log, episodes, 8000, random)
-    taken = np.bincount(sample.action, minlength=len(lengths))
+    taken = np.bincount(log.action[sample], minlength=len(lengths))
     assert 8000 - LONGEST_RUN < taken.sum() <= 8000
     assert ((taken == 0) | (taken == lengths))[:-1].all()
     assert taken[-1] % LONGEST_RUN == 0
-    assert sample.reward.any()
+    assert log.reward[sample].any()
 
 
 @pytest.mark.parametrize(

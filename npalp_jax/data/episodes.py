@@ -1,13 +1,13 @@
-"""Recover a log's episodes, and take a part of a large log that keeps their chains."""
+"""Recover a log's episodes, and take parts of a log that keep their chains."""
 
 import dataclasses
 
-import jax
 import numpy as np
 
 from npalp_jax.data.transitions import Transitions
 
 LONGEST_RUN = 1000  # a longer episode is sampled in runs of this many rows
+RUNS_PER_FOLD = 6  # at least, so that each fold of one long run sees several of its periods
 REWARDING_PART = 8  # one part in this many of a sample goes to the runs with the highest rewards
 
 
@@ -74,8 +74,8 @@ def _walk(follower: np.ndarray) -> np.ndarray:
     return np.array(list(order))
 
 
-def sample_runs(log: Transitions, episodes: Episodes, most: int, random: np.random.Generator) -> Transitions:
-    """Return at most `most` rows, in whole episodes or long runs of them."""
+def sample_runs(log: Transitions, episodes: Episodes, most: int, random: np.random.Generator) -> np.ndarray:
+    """Return the indices of at most `most` rows, in whole episodes or long runs of them."""
     rows = episodes.rows
     if len(rows) > most:
         begins = episodes.time % LONGEST_RUN == 0
@@ -88,4 +88,19 @@ def sample_runs(log: Transitions, episodes: Episodes, most: int, random: np.rand
         favored = ranked[np.cumsum(lengths[ranked]) <= most // REWARDING_PART]
         order = np.r_[favored, order[~np.isin(order, favored)]]
         rows = rows[np.isin(run, order[np.cumsum(lengths[order]) <= most])]
-    return jax.tree.map(lambda column: column[rows], log)
+    return rows
+
+
+def split_runs(
+    log: Transitions, episodes: Episodes, folds: int, random: np.random.Generator
+) -> list[np.ndarray]:
+    """Return the rows of each fold, in whole episodes or blocks of time.
+
+    Runs are dealt out from the highest return down, so that each fold gets its share of a sparse reward.
+    """
+    longest = np.clip(len(episodes.rows) // (folds * RUNS_PER_FOLD), 1, LONGEST_RUN)
+    run = np.cumsum(episodes.time % longest == 0) - 1
+    returns = np.bincount(run, log.reward[episodes.rows].astype(float))
+    order = random.permutation(len(returns))
+    rank = np.argsort(order[np.argsort(-returns[order], kind="stable")])
+    return [episodes.rows[rank[run] % folds == fold] for fold in range(folds)]

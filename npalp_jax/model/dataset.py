@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from npalp_jax.data.episodes import find_episodes, sample_runs
+from npalp_jax.data.episodes import find_episodes, sample_runs, split_runs
 from npalp_jax.data.repeats import conflicting_rows
 from npalp_jax.data.transitions import Transitions
 from npalp_jax.errors import InputError
@@ -21,6 +21,10 @@ from npalp_jax.model.tabular_dynamics import TabularDynamics, is_table
 SAMPLE_ROWS = 20_000  # bounds the cost of the regressions, and of each solve that a search tries
 FEW_EPISODES = 16  # with fewer, the log's starts alone say too little
 FEW_ROWS = 200  # with fewer, a regression cannot tell noise from its own misfit
+FOLDS = 4  # one is held out for the verdict; the judge ranks as well on the other three as on all
+HELD_OUT_FOLD = 2  # not the first, so that the judge sees a reward that only one or two runs earned
+LEAST_HELD_OUT = 2000  # rows; a model of fewer is too poor to check the judge's
+BOOTSTRAPS = 4  # of a table; each costs a set of rollouts
 
 
 def one_blas_thread() -> contextlib.AbstractContextManager:
@@ -36,7 +40,8 @@ class Dataset:
             raise InputError(f"seed must be a whole number of at least 0, not {seed!r}")
         self.log, self._seed = log, seed
         self.episodes = find_episodes(log)
-        self.sample = sample_runs(log, self.episodes, SAMPLE_ROWS, self.random("sample"))
+        self._sampled = sample_runs(log, self.episodes, SAMPLE_ROWS, self.random("sample"))
+        self.sample = jax.tree.map(lambda column: column[self._sampled], log)
         self.single = _one_successor(self.sample, self.random("successors"))  # the same rows
         self.encoding = Encoding.of(self.single)
         self.is_table = is_table(self.single, self.encoding)
@@ -67,6 +72,41 @@ class Dataset:
         if self.is_table:
             return jax.device_put(TabularDynamics.of(self.single, self.encoding))
         return jax.device_put(FourierDynamics.of(self.regressions))
+
+    @functools.cached_property
+    def held_out(self) -> np.ndarray:
+        """The rows that the judge's model never sees. A small log has none to spare, nor has a table."""
+        rows = self.episodes.rows
+        if self.is_table or len(rows) < FOLDS * LEAST_HELD_OUT:
+            return rows[:0]
+        if len(beyond_sample := np.setdiff1d(rows, self._sampled)) >= LEAST_HELD_OUT:
+            return beyond_sample
+        return split_runs(self.log, self.episodes, FOLDS, self.random("folds"))[HELD_OUT_FOLD]
+
+    @functools.cached_property
+    def judge_dynamics(self) -> Dynamics:
+        """The model that candidates are ranked in."""
+        rows = np.setdiff1d(self._sampled, self.held_out)
+        return self.dynamics if len(rows) == len(self._sampled) else self._dynamics_of(rows, "judge")
+
+    @functools.cached_property
+    def verdict_dynamics(self) -> list[Dynamics]:
+        """Models that no candidate was ranked in.
+
+        That is one of the held-out rows; or else one of each half of the log; or bootstraps of a table.
+        """
+        if self.is_table:
+            table, random = TabularDynamics.of(self.single, self.encoding), self.random("bootstraps")
+            return [jax.device_put(table.resampled(random)) for _ in range(BOOTSTRAPS)]
+        parts = [self.held_out]
+        if not len(self.held_out):
+            parts = split_runs(self.log, self.episodes, 2, self.random("folds"))
+        return [self._dynamics_of(rows, f"verdict {number}") for number, rows in enumerate(parts)]
+
+    def _dynamics_of(self, rows: np.ndarray, purpose: str) -> Dynamics:
+        """Learn from these rows alone, with random features of their own."""
+        part = dataclasses.replace(self.log, valid=np.isin(np.arange(len(self.log.valid)), rows))
+        return Dataset(part, int(self.random(purpose).integers(2**32))).dynamics
 
     @functools.cached_property
     def related_columns(self) -> np.ndarray:

@@ -50,6 +50,14 @@ class LearnedModel(TimeLimited):
 
     Episodes begin at logged starts, and last as long as the log's own. A step that leaves the data ends the
     episode, and is charged the worst logged reward for every step that was left, or the worst ending.
+
+    >>> data = npalp.Transitions(
+    ...     state=[0, 1], action=[0, 1], reward=[0, 1], next_state=[1, 1], terminal=[False, False]
+    ... )
+    >>> model, key = npalp.model.learn(data, 0.5), jax.random.key(0)
+    >>> state = model.start(key)
+    >>> float(model.observe(state)), model.steps
+    (0.0, 2)
     """
 
     dynamics: Dynamics
@@ -62,7 +70,9 @@ class LearnedModel(TimeLimited):
     steps: int = static()
 
     @classmethod
-    def of(cls, dataset: Dataset, discount: float) -> "LearnedModel":
+    def of(cls, dataset: Dataset, discount: float, dynamics: Dynamics | None = None) -> "LearnedModel":
+        """Give `dynamics`, by default those of the whole sample, the log's starts and time limit."""
+        dynamics = dynamics or dataset.dynamics
         log, episodes, action = dataset.log, dataset.episodes, dataset.sample.action
         reward, ends = log.reward[episodes.rows].astype(float), log.terminal[episodes.rows].all(axis=1)
         # An episode may end outside the data, with nothing more to earn, even if none ended inside it.
@@ -77,9 +87,9 @@ class LearnedModel(TimeLimited):
         else:
             actions = action[distinct_rows(action).first]
         return cls(
-            dynamics=dataset.dynamics,
+            dynamics=dynamics,
             worst_case=WorstCase(reward=worst, terminal_reward=worst_terminal),
-            starts=jax.device_put(dataset.encoding.state.centered(starts)),
+            starts=jax.device_put(dynamics.encoding.state.centered(starts)),
             actions=jax.device_put(actions),
             lipschitz=dataset.value_range(discount),
             discount=discount,
@@ -126,6 +136,13 @@ def learn(data: Transitions, discount: float = 0.99, *, seed: int = 0) -> Learne
 
     discount: of the model's discounted returns. It also bounds an episode, if the log has no time limit.
     seed: of the random features, and of the sample of a large log. The same seed gives the same model.
+
+    >>> data = npalp.Transitions(
+    ...     state=[0, 1], action=[0, 1], reward=[0, 1], next_state=[1, 1], terminal=[False, False]
+    ... )
+    >>> model = npalp.model.learn(data, discount=0.5)
+    >>> npalp.domains.collect(model, jax.random.key(0), episodes=3).data.state.shape
+    (6,)
     """
     if is_traced(data, discount):
         raise InputError("learn runs on the host: call it outside jit and vmap, and pass its model in")

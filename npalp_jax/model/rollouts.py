@@ -29,6 +29,8 @@ class Returns(NamedTuple):
     total: Array
     discounted: Array
     unknown: Array  # the probability of having left the data
+    ended: Array  # the probability of having reached a terminal state
+    length: Array  # the expected number of steps inside the data
 
 
 class _Rollout(NamedTuple):
@@ -79,6 +81,8 @@ def _roll_out(
             total=now.returns.total + (earned + lost * worst_case.charge(left)),
             discounted=now.returns.discounted + discount ** as_float(now.time) * discounted,
             unknown=now.returns.unknown + lost,
+            ended=now.returns.ended + jnp.where(running > 0, running * step.termination, 0),
+            length=now.returns.length + running,
         )
         running *= 1 - step.termination
         goes_on = running > NEGLIGIBLE
@@ -86,5 +90,7 @@ def _roll_out(
         return _Rollout(now.time + 1, state, memory, jnp.where(goes_on, running, 0), returns)
 
     zero = jnp.zeros(len(starts))
-    first = _Rollout(jnp.int32(0), starts, policy.start(starts), zero + 1, Returns(zero, zero, zero))
+    first = _Rollout(
+        jnp.int32(0), starts, policy.start(starts), zero + 1, Returns(*[zero] * len(Returns._fields))
+    )
     return lax.while_loop(lambda now: (now.time < steps) & (now.running > 0).any(), advance, first).returns

@@ -1,5 +1,7 @@
 """For a log whose states repeat, as a grid world's do, the best model is the log itself."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -43,6 +45,14 @@ class TabularDynamics:
             reached=encoding.state.centered(reached_states(log))[order],
             reward=as_float(log.reward[order]),
             ends=as_float(ends[order]),
+        )
+
+    def resampled(self, random: np.random.Generator) -> "TabularDynamics":
+        """Return a bootstrap of the table: each pair's rows are drawn again, with replacement."""
+        first, count = (np.repeat(column, self.count) for column in (self.first, self.count))
+        rows = first + random.integers(count)
+        return dataclasses.replace(
+            self, reached=self.reached[rows], reward=self.reward[rows], ends=self.ends[rows]
         )
 
     def step(self, state: jax.Array, action: jax.Array, time: jax.Array, noise_seed: jax.Array) -> ModelStep:

@@ -60,7 +60,7 @@ def choose(
         # In a noisy table, pooling gives the exact mean that neighbours would approximate.
         pools = neighbors is None and dataset.is_table and dataset.noisy and pooled(dataset.log) is not None
         sample = (pools and pooled(dataset.sample)) or dataset.sample
-        model = LearnedModel.of(dataset, discount)
+        model = LearnedModel.of(dataset, discount, dataset.judge_dynamics)
         search = Search(
             dataset=dataset,
             sample=jax.tree.map(lambda column: pad_rows(column, padded_size(len(column))), sample),
@@ -83,7 +83,10 @@ def choose(
         whole = len(dataset.sample.state) == len(dataset.episodes.rows)
         scaled = chosen.solution.policy if whole else units.scaled_policy(policy)
         return Report(
-            trials=tuple(_trial(candidate, units.reward) for candidate in [chosen, *others]),
+            trials=tuple(
+                _trial(candidate, units.reward, search.why_passed_over(candidate, chosen))
+                for candidate in [chosen, *others]
+            ),
             estimate=compare_with_log(model, dataset, scaled).times(units.reward),
             judge="model" if judge is None else "simulator",
             searched_rows=len(dataset.sample.state),
@@ -100,7 +103,7 @@ def choose(
     )
 
 
-def _trial(candidate: Candidate, reward_unit: float) -> Trial:
+def _trial(candidate: Candidate, reward_unit: float, reason: str | None) -> Trial:
     lipschitz = (reward_unit * np.asarray(candidate.lipschitz, float)).tolist()
     return Trial(
         metric=candidate.metric.name,
@@ -108,4 +111,5 @@ def _trial(candidate: Candidate, reward_unit: float) -> Trial:
         neighbors=candidate.neighbors.count,
         score=reward_unit * float(candidate.batches[0].mean()),
         final_score=reward_unit * candidate.score if len(candidate.batches) > 1 else None,
+        reason=reason,
     )

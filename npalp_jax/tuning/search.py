@@ -85,6 +85,21 @@ class Search:
             self._refine()
         return self._final()
 
+    def why_passed_over(self, other: Candidate, chosen: Candidate) -> str | None:
+        """Say why a candidate with a higher score than the chosen one lost."""
+        if other.score <= chosen.score:
+            return None
+        if len(chosen.batches) == 1:  # only a given L's plain program wins without a final
+            return "averaging must gain clearly to replace the plain program of a given L"
+        shared = len(other.batches)
+        if shared < len(chosen.batches):
+            if other.score <= np.concatenate(chosen.batches[:shared]).mean():
+                return "on fewer rollouts, where the chosen one scored at least as much"
+            return "on fewer rollouts, and its lead there was within the noise"
+        if other.neighbors.count == 1 < chosen.neighbors.count:
+            return "its lead is within the noise, and a tie goes to averaging"
+        return "its lead is within the noise, and a tie goes to the earlier trial"
+
     def _learn(self, source: Candidate, rounds: int) -> None:
         """Learn metrics from a solution's values, solve with them, and repeat."""
         for number in range(rounds):
