@@ -1,4 +1,4 @@
-"""Print the tables of docs/tuning.md."""
+"""Print the tables of docs/tuning-results.md."""
 
 import argparse
 import dataclasses
