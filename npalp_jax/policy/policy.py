@@ -32,7 +32,13 @@ from npalp_jax.policy.window import Window
 
 @pytree
 class Explanation:
-    """Why a policy acts as it does. Each field leads with the batch axes of the states asked about."""
+    """Why a policy acts as it does. Each field leads with the batch axes of the states asked about.
+
+    >>> data = npalp.read({"obs": [0.0, 1.0, 2.0], "action": [1, 0, 0], "reward": [0, 1, 1]})
+    >>> policy = npalp.fit(data, 0.9, lipschitz=10.0, neighbors=1)
+    >>> policy.explain([0.1, 0.9]).row.tolist()
+    [0, 1]
+    """
 
     action: Array
     value: jax.Array
@@ -46,7 +52,18 @@ class Explanation:
 class Policy:
     """V(x) = offset + max over cones of [height - slope d(x, apex)], and the action of the cone that wins.
 
-    States are arrays, or else a frame, a Series or a mapping, whose columns are taken by name.
+    A plant's policy acts by a linear law under the cones instead, and may have history; see docs/control.md.
+    States are arrays [..., *state_shape], or a frame, a Series or a mapping, whose columns are taken by name.
+
+    Attributes:
+        metric: the distance d, which was given or chosen. `metric.embed(states)` gives its points.
+        lipschitz: the slope L, in reward per unit of that distance; one number, or one for each action.
+        notes, report: the log's names, and what `fit` tried.
+
+    >>> data = npalp.read({"obs": [0.0, 1.0, 2.0], "action": [1, 0, 0], "reward": [0, 1, 1]})
+    >>> policy = npalp.fit(data, 0.9, lipschitz=10.0, neighbors=1)
+    >>> policy.act([0.1, 0.9]).tolist(), policy.outside([0.9, 50.0]).tolist()
+    ([1, 0], [False, True])
     """
 
     metric: Metric
@@ -263,7 +280,18 @@ def _as_rows(values: ArrayInput, shape: tuple[int, ...], name: str) -> tuple[Arr
 
 
 def load(path: str | os.PathLike[str], *, metric: Metric | None = None) -> Policy:
-    """Read a saved policy. A metric that is a function is code, which no file holds: pass it again."""
+    """Read a saved policy, of any format version up to this release's.
+
+    Args:
+        path: a file from `policy.save`.
+        metric: needed only if the policy's is a function, which is code that no file holds.
+
+    >>> data = npalp.read({"obs": [0.0, 1.0, 2.0], "action": [1, 0, 0], "reward": [0, 1, 1]})
+    >>> policy = npalp.fit(data, 0.9, lipschitz=10.0, neighbors=1)
+    >>> policy.save("policy.npz")
+    >>> int(npalp.load("policy.npz").act(0.1))
+    1
+    """
     return Policy(**file.read(path, metric))
 
 

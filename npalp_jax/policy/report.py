@@ -29,7 +29,7 @@ class Trial:
     final_score: float | None = None  # on more and fresh ones, if it reached the final
     reason: str | None = None  # why it lost, if its score is higher than the chosen trial's
 
-    parts: str = "cones"  # or "linear law", or "linear law and cones"
+    parts: str = "cones"  # or, on a plant, such as "linear law" or "linear law and cones"
 
     def __str__(self) -> str:
         lipschitz = self.lipschitz if isinstance(self.lipschitz, tuple) else (self.lipschitz,)
@@ -43,7 +43,14 @@ class Trial:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Report:
-    """`print` gives it in words."""
+    """What `fit` tried and chose, and its verdict. `print` gives it in words; docs/tuning.md has the fields.
+
+    >>> state = np.arange(20) % 2  # each step goes to the other state, and action 1 pays
+    >>> data = npalp.read({"obs": state, "action": np.arange(20) // 2 % 2, "reward": np.arange(20) // 2 % 2})
+    >>> report = npalp.fit(data, 0.5).report
+    >>> report.chosen.parts, report.history, report.judge
+    ('cones', 0, 'model')
+    """
 
     trials: tuple[Trial, ...]  # the chosen one first, and then from best to worst
     estimate: Estimate  # of the policy that was returned

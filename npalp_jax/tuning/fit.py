@@ -130,7 +130,7 @@ def fit(
         solve = functools.partial(
             fit_cones, discount=discount, seed=seed, solver=checked_solver(solver), **settings | paper
         )
-        if paper and not wanted and not history:
+        if {"lipschitz", "neighbors"} <= paper.keys() and not wanted and not history:
             policy = solve(log)
         else:
             # This imports SciPy and pandas, which a fit with all its settings does not need.

@@ -14,7 +14,8 @@ from npalp_jax.model.domain import LearnedModel
 from npalp_jax.model.plant.identification import Plant, obstacle
 from npalp_jax.model.plant.record import Record
 from npalp_jax.policy import Policy
-from npalp_jax.tuning import stacking
+from npalp_jax.model.plant import stacking
+from npalp_jax.model.plant.verdict import plant_estimate, plant_of
 from npalp_jax.tuning.regulation import regulate
 from npalp_jax.tuning.requirements import Requirements
 
@@ -67,6 +68,11 @@ def fit_any_form(
         policy = dataclasses.replace(
             policy, report=dataclasses.replace(policy.report, estimate=estimate, avoid=wanted.avoid)
         )
+    elif paper_options and policy.report is not None and not steps:
+        with one_blas_thread():  # the search's model knows no dead time, and would flatter a plant's policy
+            if (plant := plant_of(policy, log)) is not None:
+                report = dataclasses.replace(policy.report, estimate=plant_estimate(policy, plant, seed))
+                policy = dataclasses.replace(policy, report=report)
     policy = stacking.with_window(policy, log, steps) if steps else policy
     return dataclasses.replace(policy, settings=wanted.as_keywords())
 

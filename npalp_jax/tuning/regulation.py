@@ -78,11 +78,14 @@ def regulate(
         return float(np.nan_to_num(found, nan=np.inf))
 
     show("Tuning the linear law")
-    first = min(family.imitations(plant), key=lambda weights: cost(family.linear(weights)))
-    laws = {"linear law": min(family.linear(descend(family, first)), family.linear(first), key=cost)}
+    imitations = family.imitations(plant)
+    laws = {"imitation of the log's controller": family.linear(imitations[0])}
+    if plant.is_identifiable:
+        first = min(imitations, key=lambda weights: cost(family.linear(weights)))
+        laws = {"linear law": min(family.linear(descend(family, first)), family.linear(first), key=cost)}
     show("Solving for the values")
     policy = values.result()
-    if plant.model.features.points is not None or objective.margins:
+    if plant.is_identifiable and (plant.model.features.points is not None or objective.margins):
         show("Tuning the corrections at the cones")
         base = dataclasses.replace(
             laws["linear law"], corrections=_blank_corrections(policy, record, laws["linear law"])
@@ -96,8 +99,8 @@ def regulate(
 
     costs = {parts: cost(law) for parts, law in laws.items()}
     best, floor = min(costs, key=costs.__getitem__), -record.reward.max() / objective.reward_unit
-    if costs["linear law"] - costs[best] < CLEAR_GAIN * (costs["linear law"] - floor):
-        best = "linear law"
+    if costs[plain := next(iter(costs))] - costs[best] < CLEAR_GAIN * (costs[plain] - floor):
+        best = plain
     policy = dataclasses.replace(policy, window=window, law=laws[best], guard=guard)
     show("Estimating the return")
     trials = [

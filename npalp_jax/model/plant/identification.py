@@ -15,7 +15,9 @@ from npalp_jax.model.plant.reward import RewardFit
 from npalp_jax.model.plant.simulation import Simulator
 
 LEAST_ROWS, LEAST_AGE, MOST_COLUMNS = 300, 4, 32
-RARE_ENDINGS = 1 / 200  # a step; more often, the task is to reach or escape them
+RARE_ENDINGS = 1 / 200  # a step; more often, the task is to reach or escape them,
+RARE_TRIPS = 1 / 20  # unless there is a setpoint, and they come where the reward is poor
+FEWEST_STEPS = 8  # of a setpoint, to stand in for dither
 TESTED_LENGTHS = (1, 4, 24)
 HISTORY_GAIN = 1.1  # the factor by which a window must cut a column's error for a linear law to use one
 CLEAR_HISTORY_GAIN = 2.5  # the same for cones, which pay for every column; sensor noise alone gives up to 2
@@ -64,6 +66,12 @@ class Plant:
     def free_action(self) -> np.ndarray:
         return structure.free_action(self.record)
 
+    @property
+    def is_identifiable(self) -> bool:
+        """Whether every input has dither or a moving setpoint. If not, a regression finds the controller."""
+        changes = (self.record.next_state != self.record.state)[:, list(self.setpoints)].sum(axis=0)
+        return bool((self.free_action < structure.DITHER).sum() <= (changes >= FEWEST_STEPS).sum())
+
     @functools.cached_property
     def _influence(self) -> np.ndarray:
         found = structure.influence(self.record)
@@ -109,12 +117,14 @@ class Plant:
     def is_regulated(self) -> bool:
         """Whether the task is to hold a plant near a target by continuous inputs, which a linear law suits."""
         record = self.record
-        if not self.has_runs or record.terminal.mean() > RARE_ENDINGS:
+        if not self.has_runs or record.terminal.mean() > RARE_TRIPS:
             return False
         if min(len(np.unique(values)) for values in (record.action.sum(axis=1), record.reward)) <= MAX_LEVELS:
             return False
         if self.reward.unexplained > POOR_REWARD or not self.reward.targets or not len(self.steered):
             return False
+        if record.terminal.mean() > RARE_ENDINGS:
+            return bool(self.setpoints and record.reward[record.terminal].mean() < np.quantile(record.reward, 0.75))
         markov = self.markov
         is_linear = (markov.linear + structure.MISFIT < LINEAR * (markov.smooth + structure.MISFIT)).all()
         is_one_loop = (record.age == 0).sum() < FEW_EPISODES and self.free_action.max() < CLOSED_LOOP

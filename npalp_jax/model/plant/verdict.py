@@ -30,7 +30,10 @@ def plant_of(policy: Policy, log: Transitions) -> Plant | None:
     given = {role: (policy.settings or {}).get(role) for role in ("setpoints", "disturbances")}
     named = {f"given_{role}": None if places is None else tuple(places) for role, places in given.items()}
     plant = Plant(record=Record.of(log), **named)
-    return plant if plant.has_runs and (policy.law is not None or plant.is_regulated) else None
+    if policy.law is not None:
+        return plant if plant.has_runs and len(plant.steered) else None
+    # The model has no endings, which the cones may seek.
+    return plant if not plant.record.terminal.any() and plant.is_regulated else None
 
 
 def plant_estimate(
@@ -48,6 +51,8 @@ def plant_estimate(
         discounted=float((weights @ logged).mean()),
         steps=steps,
     )
+    if not plant.is_identifiable:
+        return undecided("the log has neither dither nor setpoint steps, so nothing can be learned from it")
     if plant.free_action.min() < structure.DITHER:
         return undecided("an input has no dither, so the log cannot separate the plant from its controller")
     if plant.reward.unexplained > POOR_REWARD:
