@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import matplotlib.image
@@ -47,6 +48,18 @@ def test_fit_shows_what_reading_assumed_and_dropped(run):
     assert (found["dropped_rows"], sum(found["dropped"].values())) == (4, 4)
     assert any("b.csv, row 11 (line 12), column 'Temp'" in text for text in found["assumptions"])
     assert "would replace the input" in run("fit", "*.csv", *words, "-o", "a.csv")[2]
+
+
+def test_act_carries_a_policys_history_down_a_table(run):
+    path = Path(__file__).parent / "stored" / "version-2" / "policy.npz"
+    table = pd.DataFrame({"set": [8, 8, 8, 8], "ph": [7, 7.2, 7.6, 20], "base": [50, 52, 55, None]})
+    for columns, applied in ((["set", "ph"], [None] * 4), (list(table), [50, 50, 52, 55])):
+        table[columns].to_csv("steps.csv", index=False)
+        control, found = npalp.load(path).controller(), report(run("act", path, "steps.csv", "--json"))
+        expected = [control([ph, 8], applied=last) for ph, last in zip(table.ph, applied, strict=True)]
+        assert (found["action"], found["outside"]) == (expected, [False, False, False, True])
+    assert "give a table" in run("act", path, "7", "8")[2]
+    assert "such as 0:100" in run("fit", "log.h5", "--bounds", "steam=5")[2]
 
 
 def test_fit_act_and_eval_match_the_library(run):

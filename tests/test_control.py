@@ -14,6 +14,7 @@ import scipy.linalg
 
 import npalp_jax as npalp
 from experiments.plants.catalogue import PLANTS
+from tests.plant_logs import TANK, tank
 
 ROOT = Path(__file__).parents[1]
 HEATER, NEUTRALISER, BLENDER = (PLANTS[name] for name in ("heater", "neutraliser", "blender"))
@@ -190,6 +191,28 @@ def test_cones_get_history_where_actions_are_discrete(thermostat):
     states, _ = late_heater(thermostat.controller(), 200)
     naive, _ = late_heater(lambda temp: temp < 50, 200)
     assert abs(states - 50).mean() < 0.6 * abs(naive - 50).mean()
+
+
+def test_with_nothing_to_learn_from_the_log_s_own_controller_is_kept():
+    steady = type("Steady", (type(HEATER),), {"targets": (50, 50)})()
+    policy = npalp.fit(logged(steady, dither=0), 0.95)
+    assert (policy.report.chosen.parts, policy.report.estimate.verdict) == (
+        "imitation of the log's controller",
+        "cannot tell",
+    )
+    assert steady.score(policy.controller())[0] == pytest.approx(
+        steady.score(steady.pi(*steady.sluggish))[0], rel=0.1
+    )
+
+
+def test_cones_avoid_a_trip_that_they_would_seek_as_a_terminal():
+    table = tank(1500)
+    trips = npalp.read(table, **TANK | {"reward": "-1 - abs(next_temp - 60) / 10"}, terminal="next_temp > 77")
+    seeking = npalp.fit(trips, 0.95, lipschitz=5.0, neighbors=1)
+    assert (npalp.estimate(seeking, trips).ends_sooner, int(seeking.act([74, 1]))) == (True, 1)
+    careful = npalp.fit(npalp.read(table, **TANK | {"reward": "next_temp"}), 0.9, avoid="temp > 70")
+    assert careful.act([[55, 1], [69, 1]]).tolist() == [1, 0]
+    assert careful.report.estimate.avoided_share < 0.05
 
 
 def test_an_observation_that_is_a_state_gets_no_history():

@@ -5,7 +5,6 @@ import shlex
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 
 from npalp_jax.cli import main
@@ -34,8 +33,8 @@ def test_python_examples(page):
     assert "npalp" in names
 
 
-def run_commands(page):
-    commands = blocks(page, "sh").splitlines()
+def run_commands(text):
+    commands = text.splitlines()
     assert commands
     for command in commands:
         with pytest.raises(SystemExit, match=r"^0$"):
@@ -43,12 +42,13 @@ def run_commands(page):
 
 
 def test_command_examples():
-    run_commands("command.md")
+    run_commands(blocks("command.md", "sh"))
 
 
-def test_the_plant_guide_ends_with_a_thermostat():
-    exec(blocks("plant.md", "python"), {})
-    run_commands("plant.md")
-    states = np.float32([[45, 1], [52, 1], [66, 1]])
-    labels = onnxruntime.InferenceSession("tank.onnx").run(["label"], {"state": states})[0]
-    assert labels.tolist() == ["on", "on", "off"]
+def test_the_plant_guide_ends_with_a_controller(capsys):
+    names = {}
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", PAGES["plant.md"], re.DOTALL):
+        exec(code, names) if language == "python" else run_commands(code.replace("\\\n", ""))
+    assert capsys.readouterr().out.count("Verdict: better") == 3
+    assert abs(np.mean(names["temperatures"][-100:]) - 65) < 0.2
+    assert Path("tank.png").stat().st_size > 10_000

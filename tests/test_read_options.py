@@ -94,3 +94,16 @@ def test_bad_options_name_the_cause_and_run_nothing(tmp_path, monkeypatch, optio
     with pytest.raises(npalp.InputError, match=message):
         npalp.read(PLANT | {"spare": [0, np.nan, 0, 0]}, **PLANT_ROLES, **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_policy_remembers_how_its_log_was_read(tmp_path):
+    options = {"reward": "-u", "angles": {"Angle (rad)": 360}, "time_limit": np.int64(0), "terminal": False}
+    data = npalp.read(PLANT, **PLANT_ROLES, **options)
+    npalp.fit(data, 0.5, lipschitz=2, neighbors=1).save(tmp_path / "policy.npz")
+    again = npalp.read(PLANT, like=(policy := npalp.load(tmp_path / "policy.npz")))
+    assert (again.notes, again.reward.tolist()) == (data.notes, [-5, -6, -7])
+    assert npalp.read(PLANT, like=policy, reward="u").reward.tolist() == [5, 6, 7]
+    refit = npalp.fit(again, like=policy)
+    assert (refit.report, refit.value(data.state).tolist()) == (None, policy.value(data.state).tolist())
+    with pytest.raises(npalp.InputError, match="the reward was a function"):
+        npalp.read(PLANT, like=npalp.read(PLANT, **PLANT_ROLES, reward=lambda columns: columns["u"]))

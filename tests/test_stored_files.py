@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import npalp_jax as npalp
+from experiments.plants.catalogue import PLANTS
 from npalp_jax import kwik
 
 VERSION_1 = Path(__file__).parent / "stored" / "version-1"
@@ -56,3 +57,17 @@ def test_a_checkpoint():
     assert agent.steps == 40
     np.testing.assert_allclose(agent.model.learner.inner.theta.T, [[0.9, 0.3, -0.1], [0, 0, -1]], atol=1e-4)
     assert agent.act(np.float32([0.95])) == 1
+
+
+def test_a_policy_with_history_and_a_linear_law():
+    """Its log: 2,500 steps of the neutraliser in experiments/plants, with pH above 9.5 to be avoided."""
+    policy = npalp.load(VERSION_1.with_name("version-2") / "policy.npz")
+    assert (policy.report.setpoints, policy.report.chosen.parts) == (("Set",), "linear law and cones")
+    assert policy.settings["max_move"] == {"0": 30}
+    assert policy.outside([[7, 7], [20, 7]]).tolist() == [False, True]
+    plant, control = PLANTS["neutraliser"], policy.controller()
+    seen, actions, _ = plant.run(control, np.random.default_rng(0), 8, 400)
+    assert abs(seen[..., 0] - seen[..., 1]).mean() < 0.2
+    assert abs(np.diff(actions, axis=1)).max() <= 30
+    again = npalp.read({"PH": [7, 8], "SET": [9, 9], "BASE": [50, 50]}, like=policy)
+    assert again.reward.tolist() == [-1]

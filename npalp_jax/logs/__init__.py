@@ -71,7 +71,7 @@ def reading_of(source: Any, **options: Any) -> Reading:
 
 
 def read_actions(source: Any, policy: "Policy", **options: Any) -> np.ndarray | None:
-    """Return a table's actions [rows, m] by the policy's names, with NaN in bad cells; None if it has none."""
+    """Return a table's actions [rows, m] by the policy's names, with NaN in bad cells, if it has them."""
     with opened(source, checked_options(options)) as table:
         found = [table.find(name) for name in policy.notes.action_names]
         if not found or None in found:

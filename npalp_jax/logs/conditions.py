@@ -9,11 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from npalp_jax._util.arrays import as_float
 from npalp_jax.errors import InputError
 from npalp_jax.logs import formulas
 from npalp_jax.logs.formats.frames import from_memory
 from npalp_jax.logs.options import option
 from npalp_jax.logs.table import COMPONENT, Table
+
+Margin = Callable[[jax.Array], jax.Array]
 
 
 def places_of(names: Sequence[str]) -> Table:
@@ -40,7 +43,7 @@ def columns_named(names: Sequence[str], wanted: Sequence[str], purpose: str) -> 
     return found
 
 
-def margin_of(text: str, names: Sequence[str]) -> Callable[[jax.Array], jax.Array]:
+def margin_of(text: str, names: Sequence[str]) -> Margin:
     """Return a function of states [n, d] that is above 0 where the condition holds."""
     table = places_of(names)
 
@@ -75,3 +78,8 @@ def margin_of(text: str, names: Sequence[str]) -> Callable[[jax.Array], jax.Arra
         return jnp.asarray(found)
 
     return margin
+
+
+def meets_any(margins: Sequence[Margin], states: np.ndarray) -> np.ndarray:
+    """Mark the states [n, d] that meet a condition."""
+    return np.any([np.asarray(margin(jnp.asarray(as_float(states)))) > 0 for margin in margins], axis=0)

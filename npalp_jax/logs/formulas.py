@@ -145,7 +145,7 @@ class Columns(Mapping[str, np.ndarray]):
 def compute(formula: Formula, columns: Columns, role: str) -> np.ndarray:
     """Return one number per row."""
     source = formula.source
-    operators = {
+    operators: dict[Any, Any] = {
         **arithmetic(np),
         **LOGIC,
         ast.Eq: columns.equal,

@@ -16,7 +16,12 @@ EXAMPLES = 5
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Inspection:
-    """docs/logs.md describes the fields. Those about episodes are None where these are unknown."""
+    """docs/logs.md describes the fields. Those about episodes are None where these are unknown.
+
+    >>> found = npalp.inspect({"obs": [1.0, 2.0, 4.0], "action": [0, 1, 0], "reward": [0, 0, 1]})
+    >>> found.rows, found.transitions, found.columns["state"]
+    (3, 2, ['obs'])
+    """
 
     format: str
     rows: int

@@ -8,11 +8,15 @@ import numpy as np
 from scipy.special import stdtrit
 
 from npalp_jax._util.arrays import Array, is_traced
-from npalp_jax.data.transitions import Transitions, checked
+from npalp_jax.data.transitions import Transitions, checked, component_names
 from npalp_jax.errors import InputError
+from npalp_jax.logs.conditions import margin_of
 from npalp_jax.model.dataset import FEW_ROWS, Dataset, one_blas_thread
 from npalp_jax.model.domain import LearnedModel
 from npalp_jax.model.dynamics import Dynamics
+from npalp_jax.model.plant.identification import obstacle
+from npalp_jax.model.plant.stacking import stacked
+from npalp_jax.model.plant.verdict import plant_estimate, plant_of
 from npalp_jax.model.rollouts import LANES, Returns, roll_out
 from npalp_jax.policy import Estimate, Policy
 from npalp_jax.policy.estimate import ROUNDING
@@ -41,32 +45,45 @@ def estimate(policy: Policy, data: Transitions, *, seed: int = 0) -> Estimate:
     >>> estimate.verdict, estimate.estimated_return, estimate.logged_return
     ('better', 1.0, 0.5)
     """
+    log = log_for(policy, data)
+    with one_blas_thread():
+        if (plant := plant_of(policy, log)) is not None:
+            avoid = (policy.settings or {}).get("avoid", ())
+            names = policy.notes.state_names or component_names("state", policy.state_shape)
+            return plant_estimate(policy, plant, seed, [margin_of(text, names) for text in avoid])
+        if policy.law is not None:
+            cause = obstacle(log) or "its rows do not follow each other, or no action moves its state"
+            raise InputError(f"a linear law cannot be judged on this log: {cause}")
+        if policy.history:
+            log = stacked(log, policy.history)
+            policy = dataclasses.replace(policy, window=None, guard=None, notes=log.notes)
+        dataset = Dataset(log, seed)
+        model = LearnedModel.of(dataset, float(policy.discount), dataset.judge_dynamics)
+        return compare_with_log(model, dataset, policy)
+
+
+def log_for(policy: Policy, data: Transitions) -> Transitions:
+    """Check that a log has a policy's columns, and return it checked, with the policy's shapes and angles."""
     if not isinstance(policy, Policy) or is_traced(policy, data):
         raise InputError("estimate runs on the host, on an npalp.Policy and npalp.Transitions")
     policy.require_solved()
     log = checked(data)
     for kind, logged, own in (
-        ("states", log.state, policy.centered_state),
-        ("actions", log.action, policy.action),
+        ("states", log.state.shape[1:], policy.state_shape),
+        ("actions", log.action.shape[1:], policy.action.shape[1:]),
     ):
-        if math.prod(logged.shape[1:]) != math.prod(own.shape[1:]):
-            raise InputError(
-                f"the log's {kind} have shape {logged.shape[1:]}, but the policy's {own.shape[1:]}"
-            )
+        if math.prod(logged) != math.prod(own):
+            raise InputError(f"the log's {kind} have shape {logged}, but the policy's {own}")
     for kind in ("state_names", "action_names", "action_labels"):
         logged, own = (getattr(notes, kind) for notes in (log.notes, policy.notes))
         if logged and own and logged != own and (kind == "action_labels" or sorted(logged) == sorted(own)):
             raise InputError(f"the log's {kind.replace('_', ' ')} are {logged}, but the policy's are {own}")
-    log = dataclasses.replace(
+    return dataclasses.replace(
         log,
         state=log.state.reshape(-1, *policy.state_shape),
         next_state=log.next_state.reshape(*log.terminal.shape, *policy.state_shape),
-        notes=dataclasses.replace(log.notes, angles=log.notes.angles or policy.metric.wrapped_angles),
+        notes=dataclasses.replace(log.notes, angles=log.notes.angles or policy.calibrated_guard.angles),
     )
-    with one_blas_thread():
-        dataset = Dataset(log, seed)
-        model = LearnedModel.of(dataset, float(policy.discount), dataset.judge_dynamics)
-        return compare_with_log(model, dataset, policy)
 
 
 def compare_with_log(model: LearnedModel, dataset: Dataset, policy: Policy) -> Estimate:

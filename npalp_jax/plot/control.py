@@ -5,8 +5,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from npalp_jax.data.transitions import Transitions, checked, component_names
+from npalp_jax.data.transitions import Transitions, component_names
 from npalp_jax.errors import InputError
+from npalp_jax.model.dataset import one_blas_thread
+from npalp_jax.model.estimation import log_for
 from npalp_jax.model.plant.identification import Plant
 from npalp_jax.model.plant.verdict import closed_loop, plant_of, predicted, stretches
 from npalp_jax.policy import Policy
@@ -25,8 +27,19 @@ def control(policy: Policy, data: Transitions) -> Figure:
     Returns:
         A figure. On the left are the outputs and inputs under the policy, in the model, beside the logged
         ones. On the right is the model's prediction from the logged inputs alone.
+
+    >>> valve = np.random.default_rng(0).normal(size=1000)
+    >>> level = np.convolve(valve, 0.8 ** np.arange(-1, 60) * (np.arange(61) > 0))[:1000]
+    >>> log = {"level": level, "valve": valve}
+    >>> data = npalp.read(log, state="level", action="valve", reward="-next_level**2")
+    >>> npalp.plot.control(npalp.fit(data, 0.9), data).axes[0].get_ylabel()
+    'level'
     """
-    plant = plant_of(policy, checked(data))
+    with one_blas_thread():
+        return _figure(policy, plant_of(policy, log_for(policy, data)))
+
+
+def _figure(policy: Policy, plant: Plant | None) -> Figure:
     if policy.law is None or plant is None:
         raise InputError("this picture needs a policy with a linear law, and an unbroken log of its plant")
     record, rows, (starts, length) = (
@@ -38,7 +51,8 @@ def control(policy: Policy, data: Transitions) -> Figure:
     shown, random = rows[start : start + length], np.random.default_rng(0)
     simulator = plant.simulator(plant.held_out_model, 1, random)
     run = jax.tree.map(
-        lambda field: field[:, 0], closed_loop(policy, plant, simulator, rows, np.int32([start]), length)
+        lambda field: field[:, 0],
+        closed_loop(policy, plant, simulator, rows, np.array([start], np.int32), length),
     )
     forecast = predicted(plant, start, length)
 
@@ -75,8 +89,8 @@ def control(policy: Policy, data: Transitions) -> Figure:
 
 
 def _excitement(plant: Plant, rows: np.ndarray) -> float:
-    """Return the largest setpoint step in a stretch's first half, or with no setpoint how far the state moves."""
-    columns = list(plant.setpoints) or plant.steered.tolist()
+    """Return the largest setpoint step in a stretch's first half; with no setpoint, the largest change."""
+    columns = np.array(plant.setpoints or plant.steered)
     values = plant.record.state[np.ix_(rows[len(rows) // 10 : len(rows) // 2 + 2], columns)]
     return float(
         (abs(np.diff(values, axis=0)) / (plant.record.state[:, columns].std(axis=0) + 1e-12)).max(initial=0)

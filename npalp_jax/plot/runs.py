@@ -27,6 +27,12 @@ def sweep(
 
     output: by default the first. x: a setting, by default the first that varies. An array is drawn against
     its entries. The legend counts each line's failed runs. Pass `axes` and a `label` to overlay sweeps.
+
+    >>> def experiment(key, scale):
+    ...     return {"draw": scale * jax.random.uniform(key)}
+    >>> runs = npalp.sweep(experiment, seeds=4, grid={"scale": [1.0, 2.0]})
+    >>> npalp.plot.sweep(runs).axes[0].get_xlabel()
+    'scale'
     """
     output = runs.outputs[0] if output is None and runs.outputs else output or ""
     runs.require_output(output)

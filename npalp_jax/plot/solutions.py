@@ -11,7 +11,12 @@ RESOLUTION = 300
 
 
 def value_and_action(policy: Policy) -> Figure:
-    """Draw the value and the action over the logged range of a two-column state, with the samples on top."""
+    """Draw the value and the action over the logged range of a two-column state, with the samples on top.
+
+    >>> data = npalp.read({"obs": [[0, 0], [1, 2], [2, 1]], "action": [1, 0, 0], "reward": [0, 1, 1]})
+    >>> policy = npalp.fit(data, 0.9, lipschitz=10.0, neighbors=1)
+    >>> npalp.plot.save(npalp.plot.value_and_action(policy), "policy.png")
+    """
     if policy.state_shape != (2,):
         raise InputError(f"only states of two columns can be drawn, not shape {policy.state_shape}")
     centered = np.asarray(policy.centered_state, np.float64)[np.asarray(policy.valid)]
@@ -42,7 +47,15 @@ def value_and_action(policy: Policy) -> Figure:
 
 
 def path(path: LipschitzPath, rows: int = 12) -> Figure:
-    """Draw values, their slopes and the number of basic samples against L, for evenly spread rows."""
+    """Draw values, their slopes and the number of basic samples against L, for evenly spread rows.
+
+    Args:
+        path: from `npalp.path`.
+        rows: how many rows of the log to draw.
+
+    >>> data = npalp.read({"obs": [0.0, 1.0, 2.0], "action": [1, 0, 0], "reward": [0, 1, 1]})
+    >>> npalp.plot.save(npalp.plot.path(npalp.path(data, [0.5, 2.0, 4.0], 0.5)), "path.png")
+    """
     solved = np.flatnonzero(~np.isnan(path.error_bound))
     if np.ndim(path.lipschitz) != 1 or not solved.size:
         raise InputError("this needs one path with at least one solved point")

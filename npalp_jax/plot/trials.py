@@ -13,7 +13,13 @@ MOST_DIRECTIONS = 4
 
 
 def tuning(policy: Policy) -> Figure:
-    """Draw the scores against L, if `fit` searched, and the directions of the state that matter."""
+    """Draw the scores against L, if `fit` searched, and the directions of the state that matter.
+
+    >>> data = npalp.read({"obs": [[0, 0], [1, 2], [2, 1]], "action": [1, 0, 0], "reward": [0, 1, 1]})
+    >>> policy = npalp.fit(data, 0.9, lipschitz=10.0, neighbors=1)
+    >>> npalp.plot.tuning(policy).axes[0].get_title()
+    'Columns'
+    """
     policy.require_solved()
     panels = 2 if policy.report is None else 3
     figure = Figure(figsize=(4.6 * panels, 4.2), layout="constrained")

@@ -51,7 +51,9 @@ class Estimate:
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Estimate":
         """Undo `dataclasses.asdict`, after a trip through JSON."""
-        estimate = cls(**fields | {"interval": fields.get("interval") and tuple(fields["interval"])})
+        estimate = cls(**fields)
+        if estimate.interval is not None:
+            return dataclasses.replace(estimate, interval=(estimate.interval[0], estimate.interval[1]))
         if estimate.cause is None:
             return estimate
         return dataclasses.replace(estimate, estimated_return=math.nan, estimated_discounted_return=math.nan)
@@ -93,6 +95,6 @@ class Estimate:
         if self.ends_sooner:
             lines.append(
                 "The policy ends episodes sooner than the log, because ending pays better than going on. "
-                "If an ending is a trip, give its condition as avoid= (--avoid)."
+                "If an ending is a trip and not the goal, give its condition as avoid= (--avoid)."
             )
         return "\n".join(lines)

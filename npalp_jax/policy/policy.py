@@ -170,7 +170,8 @@ class Policy:
         """Return a function from each observation to its action, which keeps the memory between calls.
 
         Call it as `control(observation)`, or `control(observation, applied=last)` if the actuator did not do
-        as it was told, or on the first call to start from the present input. `control.reset()` begins a new episode.
+        as it was told, or on the first call to start from the present input.
+        `control.outside` is the guard's sign, and `control.reset()` begins a new episode.
         """
         self.require_solved()
         return Controller(self)

@@ -24,8 +24,8 @@ from npalp_jax.policy.report import Convergence
 
 def fit_cones(
     log: Transitions,
-    discount: float,
     *,
+    discount: float,
     lipschitz: ArrayInput | None,
     metric: Metric | None,
     neighbors: int | Neighbors | None,

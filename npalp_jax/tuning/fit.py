@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -127,7 +127,7 @@ def fit(
             "mesh": mesh,
             "show": show,
         }
-        solve = functools.partial(
+        solve: Callable[..., Policy] = functools.partial(
             fit_cones, discount=discount, seed=seed, solver=checked_solver(solver), **settings | paper
         )
         if {"lipschitz", "neighbors"} <= paper.keys() and not wanted and not history:
@@ -161,6 +161,5 @@ def _require_same_columns(like: Policy, log: Transitions) -> None:
     own, logged = like.notes.state_names, log.notes.state_names
     is_reordered = own != logged and sorted(own) == sorted(logged)
     if like.state_shape != log.state.shape[1:] or is_reordered:
-        raise InputError(
-            f"the log's states are {logged or log.state.shape[1:]}, but the policy's {own or like.state_shape}"
-        )
+        found, wanted = logged or log.state.shape[1:], own or like.state_shape
+        raise InputError(f"the log's states are {found}, but the policy's are {wanted}")

@@ -1,4 +1,4 @@
-"""Choose the form of a policy for a log: a linear law under the cones, or cones alone, with history or not."""
+"""Choose a policy's form: a linear law under the cones, or cones alone, with history or not."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -9,13 +9,14 @@ import numpy as np
 
 from npalp_jax.data.transitions import Transitions
 from npalp_jax.errors import InputError
+from npalp_jax.logs.conditions import meets_any
 from npalp_jax.model.dataset import Dataset, one_blas_thread
 from npalp_jax.model.domain import LearnedModel
+from npalp_jax.model.plant import stacking
 from npalp_jax.model.plant.identification import Plant, obstacle
 from npalp_jax.model.plant.record import Record
-from npalp_jax.policy import Policy
-from npalp_jax.model.plant import stacking
 from npalp_jax.model.plant.verdict import plant_estimate, plant_of
+from npalp_jax.policy import Policy
 from npalp_jax.tuning.regulation import regulate
 from npalp_jax.tuning.requirements import Requirements
 
@@ -78,12 +79,12 @@ def fit_any_form(
 
 
 def _charged(log: Transitions, wanted: Requirements, discount: float) -> Transitions:
-    """Take the charge from each reward. An episode that ends in a condition stays there, and pays for ever."""
+    """Take the charge from each reward. An episode that ends in a condition pays it for ever."""
     rows, successors = log.terminal.shape
     reached = np.where(
         log.terminal[..., None], log.state.reshape(rows, 1, -1), log.next_state.reshape(rows, successors, -1)
     )
-    is_avoided = wanted.is_avoided(reached.reshape(rows * successors, -1)).reshape(rows, -1)
+    is_avoided = meets_any(wanted.margins, reached.reshape(rows * successors, -1)).reshape(rows, -1)
     share = (is_avoided * log.probability * np.where(log.terminal, 1 / (1 - discount), 1)).sum(axis=1)
     reward = log.reward[log.valid].astype(float)
     return dataclasses.replace(
@@ -104,10 +105,10 @@ def _avoided_share(
             return (state, is_running & ~ends), (model.observe(state), is_running)
 
         keys = jax.random.split(key, model.steps + 1)
-        return jax.lax.scan(advance, (model.start(keys[0]), np.True_), keys[1:])[1]
+        return jax.lax.scan(advance, (model.start(keys[0]), jax.numpy.array(True)), keys[1:])[1]
 
     reached, counts = jax.device_get(
         jax.jit(jax.vmap(episode))(jax.random.split(jax.random.key(seed), EPISODES))
     )
     observed = reached[counts].reshape(counts.sum(), -1)[:, : len(wanted.state_names)]
-    return float(wanted.is_avoided(observed).mean())
+    return float(meets_any(wanted.margins, observed).mean())

@@ -12,12 +12,12 @@ from jax import lax
 
 from npalp_jax._util.arrays import Array
 from npalp_jax._util.pytrees import pytree, static
+from npalp_jax.logs.conditions import Margin
 from npalp_jax.model.plant.identification import Plant
 from npalp_jax.model.plant.record import spread
 from npalp_jax.model.plant.simulation import Run, Simulator
 from npalp_jax.policy.law import Law, Limits
 from npalp_jax.policy.window import Window, window_columns
-from npalp_jax.tuning.requirements import Margin
 
 DRAWS, LANES = 8, 32  # of the model, and rollouts in a batch
 UPDATES, LEARNING_RATE = 300, 0.06
@@ -48,13 +48,13 @@ class Objective:
 
     def __call__(self, run: Run) -> jax.Array:
         move, reached, action = (
-            x.reshape(run.reward.size, -1) for x in (run.move, run.next_state, run.action)
+            jnp.reshape(x, (run.reward.size, -1)) for x in (run.move, run.next_state, run.action)
         )
         levels, low, high = jnp.concatenate([reached, action], 1), self.low[None], self.high[None]
         beyond = jnp.maximum(jnp.maximum(low - levels, levels - high), 0) / jnp.where(
             high > low, high - low, 1
         )
-        cost = (abs(move) @ self.move_price - run.reward.ravel()) / self.reward_unit
+        cost = (jnp.abs(move) @ self.move_price - run.reward.ravel()) / self.reward_unit
         cost += OUTSIDE_PRICE * (beyond**2).sum(axis=1)
         for margin, scale in zip(self.margins, self.margin_scale, strict=True):
             cost += AVOID_PRICE * AVOID_WIDTH * jax.nn.softplus(margin(reached) / (scale * AVOID_WIDTH) + 1)
@@ -113,7 +113,7 @@ class Family:
         )
 
     def imitations(self, plant: Plant) -> list[np.ndarray]:
-        """Return weights [p, m] that fit the logged actions, ever more loosely. The closest may be unstable."""
+        """Return weights [p, m] that fit the logged actions ever more loosely: the first may be unstable."""
         rows = plant.record.rows(self.window.steps, held_out=False)
         inputs = _inputs(plant, rows, np.asarray(self.base.center), self.window.steps)
         design, wanted = inputs @ self.features, plant.record.action[rows] - inputs @ self.base.gain
@@ -153,7 +153,7 @@ def descend(
     starts: Array,
     horizon: int,
 ) -> jax.Array:
-    """Run Adam on batches of rollouts, with `starts` [updates, 2, lanes] their rows and their residuals' lags.
+    """Run Adam on batches of rollouts, from the rows and residual lags in `starts` [updates, 2, lanes].
 
     `memory` is the law's at each fitted row.
     """
@@ -178,4 +178,4 @@ def descend(
         return (now[0] + change, state), None
 
     with jax.numpy_dtype_promotion("standard"):  # Optax mixes its step count with floats
-        return lax.scan(update, (weights, adam.init(weights)), starts)[0][0]
+        return lax.scan(update, (jnp.asarray(weights), adam.init(weights)), jnp.asarray(starts))[0][0]

@@ -1,4 +1,4 @@
-"""A controller for a regulated plant: a linear law, corrected at the LP's cones where the model finds it pays."""
+"""A plant's controller: a linear law, corrected at the LP's cones where the model finds that it pays."""
 
 import dataclasses
 import functools
@@ -12,6 +12,7 @@ from npalp_jax._util.background import in_background
 from npalp_jax._util.padding import pad_rows
 from npalp_jax.data.transitions import Transitions
 from npalp_jax.errors import InputError
+from npalp_jax.logs.conditions import Margin
 from npalp_jax.model.plant.arx import representatives
 from npalp_jax.model.plant.identification import Plant
 from npalp_jax.model.plant.record import Record, spread
@@ -24,7 +25,7 @@ from npalp_jax.policy.report import Trial
 from npalp_jax.policy.window import Window
 from npalp_jax.tuning import gradient
 from npalp_jax.tuning.gradient import DRAWS, LANES, UPDATES, Family, Objective
-from npalp_jax.tuning.requirements import Margin, Requirements
+from npalp_jax.tuning.requirements import Requirements
 
 LP_ROWS = 4096
 CONES = 12  # that get a correction
@@ -117,7 +118,7 @@ def regulate(
     limits, names = laws[best].limits, wanted.state_names
     report = Report(
         trials=tuple(trials),
-        estimate=plant_estimate(policy, plant, seed, wanted.is_avoided if margins else None),
+        estimate=plant_estimate(policy, plant, seed, margins),
         judge="model",
         searched_rows=len(rows),
         pooled=False,

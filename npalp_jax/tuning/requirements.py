@@ -2,17 +2,16 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from npalp_jax._util.arrays import as_array, as_float
 from npalp_jax.data.transitions import Transitions, component_names
 from npalp_jax.errors import InputError
-from npalp_jax.logs.conditions import columns_named, margin_of
+from npalp_jax.logs.conditions import Margin, columns_named, margin_of
 from npalp_jax.logs.options import listed, option
 from npalp_jax.model.plant.record import Record
 from npalp_jax.policy.law import Limits
@@ -20,8 +19,6 @@ from npalp_jax.policy.law import Limits
 SATURATED = 3  # rows at an input's least or greatest value that show it to be a limit
 HEADROOM = 0.5  # of the logged range, that a default bound adds where the log shows no limit
 ROUND_LIMITS = np.array([-1.0, 0.0, 1.0, 100.0])  # which a default bound does not cross unless the log does
-
-Margin = Callable[[jax.Array], jax.Array]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -92,11 +89,6 @@ class Requirements:
     @functools.cached_property
     def margins(self) -> list[Margin]:
         return [margin_of(text, self.state_names) for text in self.avoid]
-
-    def is_avoided(self, states: np.ndarray) -> np.ndarray:
-        """Mark the states [n, ...] that meet a condition."""
-        flat = jnp.asarray(as_float(states.reshape(len(states), -1)))
-        return np.any([np.asarray(margin(flat)) > 0 for margin in self.margins], axis=0)
 
     def limits(self, record: Record) -> Limits:
         """Fill in the bounds that were not given, and round all inwards, so that float32 cannot break one."""

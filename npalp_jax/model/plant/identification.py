@@ -115,7 +115,7 @@ class Plant:
 
     @property
     def is_regulated(self) -> bool:
-        """Whether the task is to hold a plant near a target by continuous inputs, which a linear law suits."""
+        """Whether the task is to hold a plant near a target by continuous inputs, as a linear law can."""
         record = self.record
         if not self.has_runs or record.terminal.mean() > RARE_TRIPS:
             return False
@@ -124,7 +124,9 @@ class Plant:
         if self.reward.unexplained > POOR_REWARD or not self.reward.targets or not len(self.steered):
             return False
         if record.terminal.mean() > RARE_ENDINGS:
-            return bool(self.setpoints and record.reward[record.terminal].mean() < np.quantile(record.reward, 0.75))
+            return bool(
+                self.setpoints and record.reward[record.terminal].mean() < np.quantile(record.reward, 0.75)
+            )
         markov = self.markov
         is_linear = (markov.linear + structure.MISFIT < LINEAR * (markov.smooth + structure.MISFIT)).all()
         is_one_loop = (record.age == 0).sum() < FEW_EPISODES and self.free_action.max() < CLOSED_LOOP

@@ -61,7 +61,7 @@ class Simulator:
             reward=reward,
             windows=pad_rows(np.c_[record.windows(arx.rows, arx.steps), last], size),
             replayed=pad_rows(replayed, size),
-            count=np.int32(len(arx.rows)),
+            count=np.asarray(len(arx.rows), np.int32),
             low=record.state.min(axis=0),
             high=record.state.max(axis=0),
             steered=tuple(steered.tolist()),
@@ -73,7 +73,7 @@ class Simulator:
     ) -> Run:
         """Run from the windows at `starts` [lanes]. `step` and `memory` are a policy's.
 
-        For runs that the log never had, take the residuals from `lag` rows later, or replay at a `pace` of -1.
+        For runs that the log never had, take the residuals `lag` rows later, or replay at a `pace` of -1.
         """
         (d, m), draws = self.window.widths, len(self.weights)
         place = as_float(np.eye(d)[list(self.steered)])

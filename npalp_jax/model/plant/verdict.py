@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ import numpy as np
 
 from npalp_jax._util.arrays import Array, as_float
 from npalp_jax.data.transitions import Transitions
+from npalp_jax.logs.conditions import Margin, meets_any
 from npalp_jax.model.plant import structure
 from npalp_jax.model.plant.identification import POOR_REWARD, Plant, obstacle
 from npalp_jax.model.plant.record import Record
@@ -36,9 +37,7 @@ def plant_of(policy: Policy, log: Transitions) -> Plant | None:
     return plant if not plant.record.terminal.any() and plant.is_regulated else None
 
 
-def plant_estimate(
-    policy: Policy, plant: Plant, seed: int, is_avoided: Callable[[np.ndarray], np.ndarray] | None = None
-) -> Estimate:
+def plant_estimate(policy: Policy, plant: Plant, seed: int, avoid: Sequence[Margin] = ()) -> Estimate:
     """Run the policy over stretches of the held-out rows, under their setpoints and disturbances."""
     record, model, random = plant.record, plant.held_out_model, np.random.default_rng([seed, 1])
     starts, length = stretches(model.rows)
@@ -91,7 +90,7 @@ def plant_estimate(
             float(min(own.mean() + STUDENT * error, steps * record.reward.max())),
         ),
         cause=None,
-        avoided_share=None if is_avoided is None else float(is_avoided(states).mean()),
+        avoided_share=float(meets_any(avoid, states).mean()) if avoid else None,
     )
 
 
@@ -105,7 +104,7 @@ def stretches(rows: np.ndarray) -> tuple[np.ndarray, int]:
 
 
 def predicted(plant: Plant, start: int, steps: int) -> np.ndarray:
-    """Return the states [steps, d] that the tuning model predicts on held-out rows, from the actions alone."""
+    """Return the states [steps, d] that the tuning model predicts on held-out rows, from the actions."""
     model = plant.model.on(plant.record, plant.held_out_model.rows, plant.steered)
     model = dataclasses.replace(model, residual=0 * model.residual)
     actions = jnp.asarray(as_float(plant.record.action[model.rows[start : start + steps], None]))
