@@ -19,7 +19,7 @@ KEY = jax.random.key(0)
 class Counting(npalp.Policy):
     """Takes action 0 for an episode's first three steps, and then action 1. It sees nothing."""
 
-    def start(self, observation):
+    def start(self, observation, applied=None):
         return jnp.zeros(np.shape(observation)[: np.ndim(observation) - len(self.state_shape)], jnp.int32)
 
     def step(self, memory, observation):

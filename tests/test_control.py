@@ -189,8 +189,9 @@ def test_the_blender_survives_a_draw_that_its_log_never_saw():
 def test_cones_get_history_where_actions_are_discrete(thermostat):
     assert (thermostat.history, thermostat.law) == (1, None)
     states, _ = late_heater(thermostat.controller(), 200)
-    naive, _ = late_heater(lambda temp: temp < 50, 200)
-    assert abs(states - 50).mean() < 0.6 * abs(naive - 50).mean()
+    # The best cycle is on and off in turn, 3 / 1.9 from the target. At 50, only the past tells which is due.
+    assert abs(states - 50).mean() < 1.6
+    assert [thermostat.controller()(50, applied=last) for last in (0, 1)] == [1, 0]
 
 
 def test_with_nothing_to_learn_from_the_log_s_own_controller_is_kept():
@@ -200,9 +201,11 @@ def test_with_nothing_to_learn_from_the_log_s_own_controller_is_kept():
         "imitation of the log's controller",
         "cannot tell",
     )
-    assert steady.score(policy.controller())[0] == pytest.approx(
-        steady.score(steady.pi(*steady.sluggish))[0], rel=0.1
-    )
+    log, control = steady.log(1, 300, dither=0), policy.controller()
+    actions = [
+        control(state, applied=last) for state, last in zip(log["state"][1:], log["action"], strict=False)
+    ]
+    np.testing.assert_allclose(actions[30:], log["action"][31:], atol=0.01)
 
 
 def test_cones_avoid_a_trip_that_they_would_seek_as_a_terminal():

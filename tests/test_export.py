@@ -38,7 +38,8 @@ def exported(policy, path, states, **options):
     dtype = npalp.export_onnx(policy, path, **options)
     onnx.checker.check_model(path, full_check=True)
     session = onnxruntime.InferenceSession(path)
-    return session.run(None, {"state": np.asarray(states, dtype)}), session
+    names = [output.name for output in session.get_outputs() if output.name != "outside"]
+    return session.run(names, {"state": np.asarray(states, dtype)}), session
 
 
 @pytest.fixture(scope="module")

@@ -64,7 +64,7 @@ def test_packages_import_downwards_only():
     modules = IMPORTS.keys() - {"npalp_jax"}
     assert set(map(package, modules)) == DEPTH.keys()
     edges = [(module, target) for module in modules for target in IMPORTS[module]]
-    assert ("npalp_jax.tuning.fit", "npalp_jax.tuning.choice") in edges  # made inside a function
+    assert ("npalp_jax.tuning.cones", "npalp_jax.tuning.choice") in edges  # made inside a function
     assert [edge for edge in edges if not is_allowed(*edge)] == []
 
 

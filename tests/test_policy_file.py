@@ -83,7 +83,7 @@ def test_a_metric_function_is_passed_again_and_checked(tmp_path):
         (lambda path: path.write_bytes(path.read_bytes()[:-200]), "damaged"),
         (lambda path: path.write_bytes(b""), "not an npalp policy"),
         (lambda path: np.savez(path, other=np.zeros(3)), "not an npalp policy"),
-        (lambda path: rewrite(path, {"version": 2}), "version 2.*upgrade"),
+        (lambda path: rewrite(path, {"version": 3}), "version 3.*upgrade"),
         (lambda path: rewrite(path, {"norm": "3"}), "damaged"),
         (lambda path: rewrite(path, height=np.zeros(1)), "do not fit"),
         (lambda path: rewrite(path, offset=np.nan), "offset is nan"),

@@ -48,7 +48,7 @@ class Memoryless:
 class Controller:
     """A policy that keeps its own memory, for a loop on the host. `policy.controller()` makes one.
 
-    >>> data = npalp.read({"obs": [0.0, 1.0, 2.0], "action": [1, 0, 0], "reward": [0, 1, 1]})
+    >>> data = npalp.read({"obs": [0.0, 1.0, 0.0], "action": [1, 0, 1], "reward": [1, 1, 1]})
     >>> policy = npalp.fit(data, 0.9, lipschitz=10.0, neighbors=1)
     >>> control = policy.controller()
     >>> int(control(0.1)), bool(control.outside)

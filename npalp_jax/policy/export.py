@@ -35,7 +35,7 @@ def export_onnx(policy: Policy, path: str | os.PathLike[str], *, dtype: Any = No
     Returns:
         The inputs' dtype.
 
-    >>> data = npalp.read({"obs": [0.0, 1.0, 2.0], "action": [1, 0, 0], "reward": [0, 1, 1]})
+    >>> data = npalp.read({"obs": [0.0, 1.0, 0.0], "action": [1, 0, 1], "reward": [1, 1, 1]})
     >>> npalp.export_onnx(npalp.fit(data, 0.9, lipschitz=10.0, neighbors=1), "policy.onnx")
     dtype('float32')
     """

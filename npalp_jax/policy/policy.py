@@ -34,7 +34,7 @@ from npalp_jax.policy.window import Window
 class Explanation:
     """Why a policy acts as it does. Each field leads with the batch axes of the states asked about.
 
-    >>> data = npalp.read({"obs": [0.0, 1.0, 2.0], "action": [1, 0, 0], "reward": [0, 1, 1]})
+    >>> data = npalp.read({"obs": [0.0, 1.0, 0.0], "action": [1, 0, 1], "reward": [1, 1, 1]})
     >>> policy = npalp.fit(data, 0.9, lipschitz=10.0, neighbors=1)
     >>> policy.explain([0.1, 0.9]).row.tolist()
     [0, 1]
@@ -60,7 +60,7 @@ class Policy:
         lipschitz: the slope L, in reward per unit of that distance; one number, or one for each action.
         notes, report: the log's names, and what `fit` tried.
 
-    >>> data = npalp.read({"obs": [0.0, 1.0, 2.0], "action": [1, 0, 0], "reward": [0, 1, 1]})
+    >>> data = npalp.read({"obs": [0.0, 1.0, 0.0], "action": [1, 0, 1], "reward": [1, 1, 1]})
     >>> policy = npalp.fit(data, 0.9, lipschitz=10.0, neighbors=1)
     >>> policy.act([0.1, 0.9]).tolist(), policy.outside([0.9, 50.0]).tolist()
     ([1, 0], [False, True])
@@ -287,7 +287,7 @@ def load(path: str | os.PathLike[str], *, metric: Metric | None = None) -> Polic
         path: a file from `policy.save`.
         metric: needed only if the policy's is a function, which is code that no file holds.
 
-    >>> data = npalp.read({"obs": [0.0, 1.0, 2.0], "action": [1, 0, 0], "reward": [0, 1, 1]})
+    >>> data = npalp.read({"obs": [0.0, 1.0, 0.0], "action": [1, 0, 1], "reward": [1, 1, 1]})
     >>> policy = npalp.fit(data, 0.9, lipschitz=10.0, neighbors=1)
     >>> policy.save("policy.npz")
     >>> int(npalp.load("policy.npz").act(0.1))

@@ -78,7 +78,7 @@ def fit(
         InputError: for data or settings that cannot be used.
         ConvergenceError: if the solve fails.
 
-    >>> data = npalp.read({"obs": [0.0, 1.0, 2.0], "action": [1, 0, 0], "reward": [0, 1, 1]})
+    >>> data = npalp.read({"obs": [0.0, 1.0, 0.0], "action": [1, 0, 1], "reward": [1, 1, 1]})
     >>> npalp.fit(data, 0.9, lipschitz=10.0, neighbors=1).act([0.1, 0.9]).tolist()
     [1, 0]
     """
