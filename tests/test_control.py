@@ -14,6 +14,11 @@ import scipy.linalg
 
 import npalp_jax as npalp
 from experiments.plants.catalogue import PLANTS
+from npalp_jax.data.transitions import checked
+from npalp_jax.model.dataset import one_blas_thread
+from npalp_jax.model.plant.identification import Plant
+from npalp_jax.model.plant.record import Record
+from npalp_jax.model.plant.stacking import needed_steps
 from tests.plant_logs import TANK, tank
 
 ROOT = Path(__file__).parents[1]
@@ -216,6 +221,27 @@ def test_cones_avoid_a_trip_that_they_would_seek_as_a_terminal():
     careful = npalp.fit(npalp.read(table, **TANK | {"reward": "next_temp"}), 0.9, avoid="temp > 70")
     assert careful.act([[55, 1], [69, 1]]).tolist() == [1, 0]
     assert careful.report.estimate.avoided_share < 0.05
+
+
+def swing_up_log():
+    def pump(state):
+        cos, sin, speed = state
+        push = -10 * sin - 2 * speed if cos > 0.9 else speed * (15 - 15 * cos - speed**2 / 2)
+        return np.float32([np.clip(push + random.normal(0, 0.3), -2, 2)])
+
+    random = np.random.default_rng(0)
+    return npalp.domains.collect_gymnasium("Pendulum-v1", 10, policy=pump)
+
+
+def bicycle_log():
+    return jax.device_get(npalp.domains.collect(npalp.domains.Bicycle(), jax.random.key(0), 100)).data
+
+
+@pytest.mark.parametrize("log", [swing_up_log, bicycle_log])
+def test_a_task_of_the_papers_kind_is_no_plant(log):
+    plant = Plant(record=Record.of(checked(log())))
+    with one_blas_thread():
+        assert (plant.is_regulated, needed_steps(plant)) == (False, 0)
 
 
 def test_an_observation_that_is_a_state_gets_no_history():

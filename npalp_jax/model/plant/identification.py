@@ -23,6 +23,8 @@ HISTORY_GAIN = 1.1  # the factor by which a window must cut a column's error for
 CLEAR_HISTORY_GAIN = 2.5  # the same for cones, which pay for every column; sensor noise alone gives up to 2
 FEW_COLUMNS = 6  # with more, a window also predicts what the test's smooth function is too coarse for
 LINEAR = 1.1  # a plant is linear if no smooth function cuts a column's error by this factor
+LONG_RUNS = 40  # steps; shorter episodes do not show that a plant stays linear as it is held
+MILDLY_NONLINEAR = 0.3  # the share of a column's variance that only a nonlinear function explains
 CLOSED_LOOP = 0.7  # at most this share of an input's deviation is free, in a log under a controller
 POOR_REWARD = 0.1  # the unexplained share above which the reward is no sum of curves
 
@@ -90,7 +92,11 @@ class Plant:
             for column in np.flatnonzero(np.isfinite(moved)).tolist()
             if rests[column] < rests[setpoint] or moved[column] > 1
         ]
-        return RewardFit.of(record, record.rows(0, held_out=False), pairs)
+        fit = RewardFit.of(record, rows := record.rows(0, held_out=False), pairs)
+        # A column that keeps moving is believed to be a setpoint only if such errors are the whole reward.
+        resting = [pair for pair in pairs if self.given_setpoints or rests[pair[1]] > 0.5]
+        follows_setpoints = fit.only_tracks and all(target.setpoint is not None for target in fit.targets)
+        return fit if follows_setpoints or resting == pairs else RewardFit.of(record, rows, resting)
 
     @functools.cached_property
     def setpoints(self) -> tuple[int, ...]:
@@ -129,7 +135,9 @@ class Plant:
             )
         markov = self.markov
         is_linear = (markov.linear + structure.MISFIT < LINEAR * (markov.smooth + structure.MISFIT)).all()
+        is_linear &= record.longest_window >= LONG_RUNS
         is_one_loop = (record.age == 0).sum() < FEW_EPISODES and self.free_action.max() < CLOSED_LOOP
+        is_one_loop &= (markov.linear - markov.smooth).max() < MILDLY_NONLINEAR
         has_hidden_state = record.widths[0] <= FEW_COLUMNS and markov.best_gain > CLEAR_HISTORY_GAIN
         return bool(self.setpoints or is_linear or is_one_loop or has_hidden_state)
 
