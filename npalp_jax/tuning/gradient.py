@@ -23,7 +23,7 @@ DRAWS, LANES = 8, 32  # of the model, and rollouts in a batch
 UPDATES, LEARNING_RATE = 300, 0.06
 ACTION_UNIT = 0.2  # of an input's deviation: the move that a weight of 1 gives
 SHRINKAGE = 0.05  # added to the features' correlations before whitening, so that rare ones get no large steps
-MOVE_PRICE = 0.7  # for a move over the logged range, in the log's mean shortfalls of reward
+MOVE_PRICE = 1.2  # for a move over the logged range, in the log's mean shortfalls of reward
 OUTSIDE_PRICE = 3.0  # the same, for lying a whole range beyond the log, where the model is a guess
 AVOID_PRICE, AVOID_WIDTH = (
     30.0,
