@@ -1,4 +1,4 @@
-"""The plants. The defaults were chosen on `DEVELOPMENT`, and `HELD_OUT` was run only afterwards."""
+"""The plants. docs/plant-results.md tells which defaults were chosen on which."""
 
 import numpy as np
 
