@@ -33,8 +33,8 @@ def plant_of(policy: Policy, log: Transitions) -> Plant | None:
     plant = Plant(record=Record.of(log), **named)
     if policy.law is not None:
         return plant if plant.has_runs and len(plant.steered) else None
-    # The model has no endings, which the cones may seek.
-    return plant if not plant.record.terminal.any() and plant.is_regulated else None
+    # Cones need this model only where the observation is no state. It has no endings, which they may seek.
+    return plant if not plant.record.terminal.any() and plant.is_regulated and plant.steps else None
 
 
 def plant_estimate(policy: Policy, plant: Plant, seed: int, avoid: Sequence[Margin] = ()) -> Estimate:
