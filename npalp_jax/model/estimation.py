@@ -78,11 +78,13 @@ def log_for(policy: Policy, data: Transitions) -> Transitions:
         logged, own = (getattr(notes, kind) for notes in (log.notes, policy.notes))
         if logged and own and logged != own and (kind == "action_labels" or sorted(logged) == sorted(own)):
             raise InputError(f"the log's {kind.replace('_', ' ')} are {logged}, but the policy's are {own}")
+    # With a window, the metric's angles are those of the past observations too.
+    angles = policy.metric.wrapped_angles if policy.guard is None else policy.guard.angles
     return dataclasses.replace(
         log,
         state=log.state.reshape(-1, *policy.state_shape),
         next_state=log.next_state.reshape(*log.terminal.shape, *policy.state_shape),
-        notes=dataclasses.replace(log.notes, angles=log.notes.angles or policy.calibrated_guard.angles),
+        notes=dataclasses.replace(log.notes, angles=log.notes.angles or angles),
     )
 
 

@@ -1,15 +1,13 @@
 """The ONNX nodes of a policy's window, guard and linear law. Each mirrors the class that it is named for."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from npalp_jax.metric import Metric
+from npalp_jax.metric.embeddings import AddNode
 from npalp_jax.policy.guard import Guard
 from npalp_jax.policy.law import FADE, Corrections, Law
 from npalp_jax.policy.window import Window, window_columns
 
-AddNode = Callable[..., str]
 _ROWS, _LAST = np.array([1]), np.array([2])  # axes
 
 

@@ -59,9 +59,8 @@ class Arx:
         steps: int,
         observed: np.ndarray,
         steered: np.ndarray,
-        curved: bool,
     ) -> "Arx":
-        """Fit from the `observed` columns. If `curved`, keep operating points where they predict better."""
+        """Fit a linear model from the `observed` columns."""
         windows, action, (_, m) = record.windows(rows, steps), record.action[rows], record.widths
         past, levels = record.differences(steps, observed)
         # The action enters as its move from the last one, where the window has that.
@@ -74,21 +73,28 @@ class Arx:
         )
         design = np.asarray(features(windows, action))
         ridge = Ridge.of(design, change)
-        operating, shared, penalty = design[:, 1 : 1 + features.levels], design.shape[1], ridge.penalty.min()
+        residual = change - design @ ridge.weights
+        return cls(steps=steps, rows=rows, features=features, ridge=ridge, residual=residual)
+
+    def blended(self, record: Record, steered: np.ndarray) -> "Arx":
+        """Let the weights of this linear model vary over operating points, if that predicts better."""
+        windows, action = record.windows(self.rows, self.steps), record.action[self.rows]
+        change = (record.next_state - record.state)[np.ix_(self.rows, steered)]
+        design, best = np.asarray(self.features(windows, action)), self
+        operating, shared = design[:, 1 : 1 + self.features.levels], design.shape[1]
         points, distance = representatives(operating, OPERATING_POINTS)
-        for local in sorted({min(count, shared) for count in LOCAL_INPUTS}) if curved else ():
-            blended = dataclasses.replace(
-                features, points=operating[points], width=OVERLAP * distance, local=local
+        for local in sorted({min(count, shared) for count in LOCAL_INPUTS}):
+            features = dataclasses.replace(
+                self.features, points=operating[points], width=OVERLAP * distance, local=local
             )
-            wider = np.asarray(blended(windows, action))
-            penalties = [
-                np.where(np.arange(wider.shape[1]) < shared, penalty, own) for own in LOCAL_PENALTIES
-            ]
-            if (NONLINEAR_GAIN * (other := Ridge.of(wider, change, penalties)).error < ridge.error).any():
-                features, design, ridge = blended, wider, other
-        return cls(
-            steps=steps, rows=rows, features=features, ridge=ridge, residual=change - design @ ridge.weights
-        )
+            wider = np.asarray(features(windows, action))
+            is_shared = np.arange(wider.shape[1]) < shared
+            penalties = [np.where(is_shared, self.ridge.penalty.min(), own) for own in LOCAL_PENALTIES]
+            ridge = Ridge.of(wider, change, penalties)
+            if (NONLINEAR_GAIN * ridge.error < best.ridge.error).any():
+                residual = change - wider @ ridge.weights
+                best = dataclasses.replace(self, features=features, ridge=ridge, residual=residual)
+        return best
 
     def on(self, record: Record, rows: np.ndarray, steered: np.ndarray) -> "Arx":
         """Return the same model with its residuals on other rows."""
@@ -100,9 +106,7 @@ class Arx:
 def best_length(record: Record, longest: int, observed: np.ndarray, steered: np.ndarray) -> int:
     """Return the shortest window that predicts about as well as any."""
     rows, lengths = record.rows(longest, held_out=False), sorted({min(steps, longest) for steps in LENGTHS})
-    errors = np.array(
-        [Arx.of(record, rows, steps, observed, steered, False).ridge.error for steps in lengths]
-    )
+    errors = np.array([Arx.of(record, rows, steps, observed, steered).ridge.error for steps in lengths])
     rounding = 1e-6 * (record.next_state - record.state)[:, steered].var(axis=0)
     return lengths[int((errors <= ABOUT_AS_GOOD * errors.min(axis=0) + rounding).argmax(axis=0).max())]
 

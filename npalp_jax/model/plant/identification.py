@@ -160,7 +160,8 @@ class Plant:
 
     def _fitted(self, held_out: bool) -> Arx:
         rows = self.record.rows(self.steps, held_out)
-        return Arx.of(self.record, rows, self.steps, self.observed, self.steered, curved=True)
+        linear = Arx.of(self.record, rows, self.steps, self.observed, self.steered)
+        return linear.blended(self.record, self.steered)
 
     def simulator(self, model: Arx, draws: int, random: np.random.Generator) -> Simulator:
         weights = model.ridge.draws(draws, random) if draws > 1 else model.ridge.weights[None]
